@@ -1,0 +1,408 @@
+"""What the distributional DQN family shares: exploration, the target network, the training loop and saving."""
+
+import warnings
+from abc import abstractmethod
+from typing import Any, ClassVar, TypeVar
+
+import numpy as np
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.buffers import ReplayBuffer
+from stable_baselines3.common.noise import ActionNoise
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+from stable_baselines3.common.type_aliases import (
+    DictReplayBufferSamples,
+    GymEnv,
+    MaybeCallback,
+    PyTorchObs,
+    ReplayBufferSamples,
+    Schedule,
+    TrainFreq,
+)
+from stable_baselines3.common.utils import LinearSchedule, update_learning_rate
+from stable_baselines3.her import HerReplayBuffer
+
+from sb3_fqf import checks
+from sb3_fqf.acceleration import mixed_precision, uses_bfloat16
+from sb3_fqf.distribution import Atoms
+from sb3_fqf.policies import DistributionalPolicy
+from sb3_fqf.replay.buffer import N_STEP_BUFFERS, CompactReplayBuffer, check_compatible, cut_trajectories
+from sb3_fqf.saving import FORMAT_VERSION, Destination, atomic_write, check_format_version
+
+Self = TypeVar("Self", bound="DistributionalDQN")
+Observation = np.ndarray | dict[str, np.ndarray]
+Batch = ReplayBufferSamples | DictReplayBufferSamples
+#: Scalars to log under ``train/``. They stay on the device until the updates are over.
+Statistics = dict[str, th.Tensor]
+
+
+class DistributionalDQN(OffPolicyAlgorithm):
+    """Distributional Q-learning, complete except for its loss. The positional arguments are QRDQN's.
+
+    :param policy: ``"MlpPolicy"``, ``"CnnPolicy"``, ``"MultiInputPolicy"`` or a policy class
+    :param env: an environment with ``Discrete`` actions, or its id
+    :param learning_rate: a number, or a function of the progress that remains (from 1 to 0)
+    :param buffer_size: the replay buffer's capacity, in transitions
+    :param learning_starts: how many transitions to collect before the first update
+    :param batch_size: the transitions in an update
+    :param tau: the share of the way that the target network moves to the online one; 1 copies it
+    :param gamma: the discount
+    :param train_freq: update after this many steps of the vector environment, or ``(n, "step" | "episode")``
+    :param gradient_steps: the updates each time; -1 for one a collected transition
+    :param replay_buffer_class: by default :class:`CompactReplayBuffer`
+    :param replay_buffer_kwargs: its arguments
+    :param optimize_memory_usage: passed to the buffer; the default one does not need it
+    :param n_steps: the number of rewards summed before bootstrapping
+    :param target_update_interval: the transitions between moves of the target network
+    :param exploration_fraction: the share of training over which ε falls
+    :param exploration_initial_eps: ε at the start
+    :param exploration_final_eps: ε from then on
+    :param max_grad_norm: clip the values' gradient to this norm
+    :param stats_window_size: the episodes that logged means cover
+    :param tensorboard_log: a folder for TensorBoard's logs
+    :param policy_kwargs: the policy's arguments
+    :param verbose: 0 for silence, 1 for logs, 2 for debugging
+    :param seed: the seed of every random generator
+    :param device: a PyTorch device, or ``"auto"`` for a GPU where there is one
+    :param precision: of training: ``"float32"``, ``"bfloat16"``, or ``"auto"`` for bfloat16 where it pays
+    """
+
+    policy: DistributionalPolicy
+    action_space: spaces.Discrete
+    #: The policy class that this algorithm's loss needs.
+    policy_base: ClassVar[type[DistributionalPolicy]]
+
+    def __init__(
+        self,
+        policy: str | type[DistributionalPolicy],
+        env: GymEnv | str,
+        learning_rate: float | Schedule = 5e-5,
+        buffer_size: int = 1_000_000,
+        learning_starts: int = 100,
+        batch_size: int = 32,
+        tau: float = 1.0,
+        gamma: float = 0.99,
+        train_freq: int | tuple[int, str] = 4,
+        gradient_steps: int = 1,
+        replay_buffer_class: type[ReplayBuffer] | None = None,
+        replay_buffer_kwargs: dict[str, Any] | None = None,
+        optimize_memory_usage: bool = False,
+        n_steps: int = 1,
+        target_update_interval: int = 10_000,
+        exploration_fraction: float = 0.025,
+        exploration_initial_eps: float = 1.0,
+        exploration_final_eps: float = 0.01,
+        max_grad_norm: float | None = None,
+        stats_window_size: int = 100,
+        tensorboard_log: str | None = None,
+        policy_kwargs: dict[str, Any] | None = None,
+        verbose: int = 0,
+        seed: int | None = None,
+        device: th.device | str = "auto",
+        _init_setup_model: bool = True,
+        *,
+        precision: str = "auto",
+    ) -> None:
+        super().__init__(
+            policy,
+            env,
+            learning_rate,
+            buffer_size,
+            learning_starts,
+            batch_size,
+            tau,
+            gamma,
+            train_freq,
+            gradient_steps,
+            replay_buffer_class=replay_buffer_class,
+            replay_buffer_kwargs=dict(replay_buffer_kwargs or {}),
+            optimize_memory_usage=optimize_memory_usage,
+            n_steps=n_steps,
+            policy_kwargs=dict(policy_kwargs or {}),
+            stats_window_size=stats_window_size,
+            tensorboard_log=tensorboard_log,
+            verbose=verbose,
+            device=device,
+            seed=seed,
+            sde_support=False,
+            supported_action_spaces=(spaces.Discrete,),
+            support_multi_env=True,
+        )
+        self.format_version = FORMAT_VERSION
+        self.target_update_interval = target_update_interval
+        self.exploration_fraction = exploration_fraction
+        self.exploration_initial_eps = exploration_initial_eps
+        self.exploration_final_eps = exploration_final_eps
+        self.max_grad_norm = max_grad_norm
+        self.precision = precision
+        self.exploration_rate = 0.0
+        self._exploration_ceiling = 1.0
+        self._n_calls = 0
+        if _init_setup_model:
+            self._setup_model()
+
+    def _check_arguments(self) -> None:
+        """Runs on loading too, after the file's values and the caller's overrides are in place."""
+        check_format_version(self.format_version, "model")
+        self.format_version = FORMAT_VERSION
+        if not issubclass(self.policy_class, self.policy_base):
+            raise ValueError(
+                f"{type(self).__name__} cannot use {self.policy_class.__module__}.{self.policy_class.__name__}: "
+                "that policy, or the file that holds it, belongs to another algorithm"
+            )
+        for name in ("buffer_size", "batch_size", "n_steps", "target_update_interval"):
+            setattr(self, name, checks.integer(name, getattr(self, name)))
+        self.learning_starts = checks.integer("learning_starts", self.learning_starts, low=0)
+        self.gradient_steps = checks.integer("gradient_steps", self.gradient_steps, low=-1)
+        for name in ("tau", "gamma", "exploration_initial_eps", "exploration_final_eps"):
+            setattr(self, name, checks.number(name, getattr(self, name), high=1))
+        self.exploration_fraction = checks.number("exploration_fraction", self.exploration_fraction)
+        if not callable(self.learning_rate):
+            self.learning_rate = checks.number("learning_rate", self.learning_rate)
+        if self.max_grad_norm is not None:
+            self.max_grad_norm = checks.number("max_grad_norm", self.max_grad_norm, above=True)
+        self._convert_train_freq()
+        checks.integer("train_freq", self.train_freq[0])  # type: ignore[index]
+
+    def _setup_model(self) -> None:
+        self._check_arguments()
+        self._setup_lr_schedule()
+        self.set_random_seed(self.seed)
+        self.exploration_schedule: Schedule = LinearSchedule(
+            self.exploration_initial_eps, self.exploration_final_eps, self.exploration_fraction
+        )
+        if self.replay_buffer is None:
+            self.replay_buffer = self._make_replay_buffer()
+
+        kwargs = dict(self.policy_kwargs)
+        if "optimizer_class" not in kwargs:
+            kwargs["optimizer_kwargs"] = {"eps": 0.01 / self.batch_size} | (kwargs.get("optimizer_kwargs") or {})
+        policy = self.policy_class(self.observation_space, self.action_space, self.lr_schedule, **kwargs)
+        assert isinstance(policy, DistributionalPolicy)
+        self.policy = policy.to(self.device)
+        self.quantile_net = policy.quantile_net
+        self.quantile_net_target = policy.quantile_net_target
+        self.n_quantiles = policy.n_quantiles
+        self.uses_bfloat16 = uses_bfloat16(self.precision, self.device, self.quantile_net, self.observation_space)
+        self._apply_learning_rate()
+
+    def _make_replay_buffer(self) -> ReplayBuffer:
+        self.replay_buffer_class = buffer_class = self.replay_buffer_class or CompactReplayBuffer
+        kwargs = dict(self.replay_buffer_kwargs)
+        if issubclass(buffer_class, N_STEP_BUFFERS):
+            kwargs |= self._n_step_settings()
+        elif self.n_steps > 1 and "n_steps" not in kwargs:
+            warnings.warn(f"`n_steps={self.n_steps}` is ignored: {buffer_class.__name__} sums no rewards", stacklevel=2)
+        if issubclass(buffer_class, HerReplayBuffer):
+            assert self.env is not None, "You must pass an environment when using `HerReplayBuffer`"
+            kwargs["env"] = self.env
+        return buffer_class(
+            self.buffer_size,
+            self.observation_space,
+            self.action_space,
+            device=self.device,
+            n_envs=self.n_envs,
+            optimize_memory_usage=self.optimize_memory_usage,
+            **kwargs,
+        )
+
+    def _n_step_settings(self) -> dict[str, Any]:
+        return {name: self.replay_buffer_kwargs.get(name, getattr(self, name)) for name in ("n_steps", "gamma")}
+
+    # Acting
+
+    def predict(
+        self,
+        observation: Observation,
+        state: tuple[np.ndarray, ...] | None = None,
+        episode_start: np.ndarray | None = None,
+        deterministic: bool = False,
+    ) -> tuple[np.ndarray, tuple[np.ndarray, ...] | None]:
+        """Choose ε-greedy actions, with a coin for each observation, or greedy ones if ``deterministic``.
+
+        :return: the actions, and ``state`` as it came
+        """
+        actions, state = self.policy.predict(observation, state, episode_start, deterministic)
+        if not deterministic:
+            explores = np.random.random(actions.shape) < self.exploration_rate
+            actions[explores] = self.action_space.start + np.random.randint(self.action_space.n, size=explores.sum())
+        return actions, state
+
+    def _sample_action(
+        self, learning_starts: int, action_noise: ActionNoise | None = None, n_envs: int = 1
+    ) -> tuple[np.ndarray, np.ndarray]:
+        with mixed_precision(self.device, self.uses_bfloat16):
+            return super()._sample_action(learning_starts, action_noise, n_envs)
+
+    def _store_transition(
+        self,
+        replay_buffer: ReplayBuffer,
+        buffer_action: np.ndarray,
+        new_obs: Observation,
+        reward: np.ndarray,
+        dones: np.ndarray,
+        infos: list[dict[str, Any]],
+    ) -> None:
+        # Observations first: under VecNormalize a bad one leaves the reward alone, and the reverse.
+        for obs in (new_obs, *(info.get("terminal_observation") for info in infos)):
+            self._require_finite("observation", obs)
+        self._require_finite("reward", reward)
+        if self._vec_normalize_env is not None:
+            self._require_finite("reward", self._vec_normalize_env.get_original_reward())
+        super()._store_transition(replay_buffer, buffer_action, new_obs, reward, dones, infos)
+
+    def _require_finite(self, what: str, value: Any) -> None:
+        if not checks.all_finite(value):
+            self._last_obs = None  # the environment has moved on, so the next `learn` resets it
+            raise ValueError(
+                f"The environment returned a NaN or infinite {what} at step {self.num_timesteps}. "
+                "It was not stored, and the weights are intact."
+            )
+
+    def _on_step(self) -> None:
+        self._n_calls += 1
+        if self._n_calls % max(self.target_update_interval // self.n_envs, 1) == 0:
+            self.policy.update_target(self.tau)
+        scheduled = self.exploration_schedule(self._current_progress_remaining)
+        self.exploration_rate = min(scheduled, self._exploration_ceiling)
+        self.logger.record("rollout/exploration_rate", self.exploration_rate)
+
+    # Learning
+
+    def learn(
+        self: Self,
+        total_timesteps: int,
+        callback: MaybeCallback = None,
+        log_interval: int = 4,
+        tb_log_name: str | None = None,
+        reset_num_timesteps: bool = True,
+        progress_bar: bool = False,
+    ) -> Self:
+        """Train for ``total_timesteps`` transitions. The arguments are SB3's.
+
+        With ``reset_num_timesteps=False`` ε never rises, and a buffer that holds fewer than ``learning_starts``
+        transitions is first refilled by the present policy.
+        """
+        tb_log_name = tb_log_name or type(self).__name__
+        continues = not reset_num_timesteps and self.num_timesteps > 0
+        self._exploration_ceiling = max(self.exploration_rate, self.exploration_final_eps) if continues else 1.0
+        if reset_num_timesteps or self._last_obs is None:
+            cut_trajectories(self.replay_buffer)
+        total_timesteps, callback = self._setup_learn(
+            total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar
+        )
+        self._require_finite("observation", self._last_obs)
+        env, buffer = self.env, self.replay_buffer
+        assert env is not None and buffer is not None and isinstance(self.train_freq, TrainFreq)
+        missing = min(self.learning_starts, self.buffer_size) - buffer.size() * self.n_envs
+        refilled_at = self.num_timesteps + (0 if buffer.full else missing)
+
+        callback.on_training_start(locals(), globals())
+        while self.num_timesteps < total_timesteps:
+            assert self.env is not None and self.replay_buffer is not None
+            rollout = self.collect_rollouts(
+                self.env, callback, self.train_freq, self.replay_buffer, None, self.learning_starts, log_interval
+            )
+            if not rollout.continue_training:
+                # SB3 drops the step on which a callback stops, so `_last_obs` is no longer where the environment is.
+                self._last_obs = None
+                break
+            gradient_steps = self.gradient_steps if self.gradient_steps >= 0 else rollout.episode_timesteps
+            if gradient_steps > 0 and self.num_timesteps > max(self.learning_starts, refilled_at):
+                self.train(gradient_steps=gradient_steps, batch_size=self.batch_size)
+        callback.on_training_end()
+        return self
+
+    def _update_current_progress_remaining(self, num_timesteps: int, total_timesteps: int) -> None:
+        # The last rollout can overshoot, which would make a decaying learning rate negative.
+        super()._update_current_progress_remaining(min(num_timesteps, total_timesteps), total_timesteps)
+
+    def train(self, gradient_steps: int, batch_size: int = 100) -> None:
+        """Make ``gradient_steps`` updates and log the means of their statistics."""
+        assert self.replay_buffer is not None
+        self.policy.set_training_mode(True)
+        self.logger.record("train/learning_rate", self._apply_learning_rate())
+        updates = [
+            self._update(self.replay_buffer.sample(batch_size, env=self._vec_normalize_env))
+            for _ in range(gradient_steps)
+        ]
+        self._n_updates += gradient_steps
+        self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
+        if updates:
+            means = th.stack([value for update in updates for value in update.values()]).view(len(updates), -1).mean(0)
+            for name, mean in zip(updates[0], means.tolist(), strict=True):
+                self.logger.record(f"train/{name}", mean)
+
+    def _update(self, batch: Batch) -> Statistics:
+        """One gradient step. Nothing in it waits for the device."""
+        with mixed_precision(self.device, self.uses_bfloat16):
+            actions = batch.actions.reshape(-1).long() - int(self.action_space.start)
+            loss, statistics = self._loss(batch.observations, actions, self._bellman_target(batch))
+        optimizers = self._optimizers()
+        for optimizer in optimizers:
+            optimizer.zero_grad()
+        loss.backward()
+        if self.max_grad_norm is not None:
+            th.nn.utils.clip_grad_norm_(self.policy.value_parameters(), self.max_grad_norm)
+        for optimizer in optimizers:
+            optimizer.step()
+        return {name: value.detach() for name, value in statistics.items()}
+
+    @th.no_grad()
+    def _bellman_target(self, batch: Batch) -> Atoms:
+        """r + γ Z(s′, a*), ``(batch, n_atoms)``. One pass gives both the greedy action a* and its atoms."""
+        atoms = self.quantile_net_target.atoms(batch.next_observations)
+        values, probs = atoms.of(self.quantile_net_target.best_actions(atoms))
+        discounts = getattr(batch, "discounts", None)
+        discounts = (self.gamma if discounts is None else discounts) * (1 - batch.dones.float())
+        return Atoms(batch.rewards.float() + discounts * values, probs)
+
+    @abstractmethod
+    def _loss(self, obs: PyTorchObs, actions: th.Tensor, target: Atoms) -> tuple[th.Tensor, Statistics]:
+        """The scalar that moves Z(obs, actions) towards ``target``, and what to log. Actions count from 0."""
+
+    def _optimizers(self) -> dict[th.optim.Optimizer, float]:
+        """Each optimizer, with its learning rate as a multiple of ``learning_rate``."""
+        return {self.policy.optimizer: 1.0}
+
+    def _apply_learning_rate(self) -> float:
+        learning_rate = self.lr_schedule(self._current_progress_remaining)
+        for optimizer, multiple in self._optimizers().items():
+            update_learning_rate(optimizer, learning_rate * multiple)
+        return learning_rate
+
+    # Saving
+
+    def save(self, path: Destination, exclude: Any = None, include: Any = None) -> None:
+        """Save the model as SB3's zip. An earlier file at ``path`` stays whole until the new one is."""
+        with atomic_write(path, ".zip") as file:
+            super().save(file, exclude, include)
+
+    def save_replay_buffer(self, path: Destination) -> None:
+        """Save the replay buffer. An earlier file at ``path`` stays whole until the new one is."""
+        with atomic_write(path, ".pkl") as file:
+            super().save_replay_buffer(file)
+
+    def load_replay_buffer(self, path: Destination, truncate_last_traj: bool = True) -> None:
+        """Load a replay buffer, which takes this model's ``n_steps`` and ``gamma``. On an error the old one stays."""
+        previous = self.replay_buffer
+        try:
+            super().load_replay_buffer(path, truncate_last_traj)
+            assert self.replay_buffer is not None
+            check_compatible(self.replay_buffer, self.observation_space, self.action_space, self.n_envs)
+        except BaseException:
+            self.replay_buffer = previous
+            raise
+        if isinstance(self.replay_buffer, N_STEP_BUFFERS):
+            vars(self.replay_buffer).update(self._n_step_settings())
+        elif self.n_steps > 1:
+            name = type(self.replay_buffer).__name__
+            warnings.warn(f"`n_steps={self.n_steps}` is ignored: {name} sums no rewards", stacklevel=2)
+        if truncate_last_traj:
+            cut_trajectories(self.replay_buffer)
+
+    def _excluded_save_params(self) -> list[str]:
+        return [*super()._excluded_save_params(), "quantile_net", "quantile_net_target", "uses_bfloat16"]
+
+    def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
+        return ["policy", "policy.optimizer"], []

@@ -1,0 +1,64 @@
+"""The losses of Yang et al. (2019, arXiv:1911.02140), as pure functions that return one value for each sample."""
+
+import torch as th
+from torch.nn import functional as F
+
+from sb3_fqf.distribution import Atoms
+
+
+def quantile_loss(quantiles: th.Tensor, taus: th.Tensor, target: Atoms, kappa: float) -> th.Tensor:
+    """Quantile regression: Σᵢ Σⱼ p′ⱼ |τᵢ − 1{δᵢⱼ < 0}| Huber_κ(δᵢⱼ)/κ, with δᵢⱼ = yⱼ − θᵢ.
+
+    The paper has 1/N in place of p′ⱼ, which is right only while the fractions are uniform.
+
+    :param quantiles: θᵢ, the estimates of F⁻¹(τᵢ), ``(batch, N)``
+    :param taus: τᵢ, ``(batch, N)``; no gradient reaches them
+    :param target: atoms yⱼ with probabilities p′ⱼ, ``(batch, N′)``; no gradient reaches them
+    :param kappa: the Huber threshold; at 0 the last factor is |δ|
+    :return: ``(batch,)``
+    """
+    deltas = target.values.detach().unsqueeze(1) - quantiles.unsqueeze(2)  # (batch, N, N′)
+    with th.no_grad():
+        weights = (taus.unsqueeze(2) - (deltas < 0).to(deltas.dtype)).abs_().mul_(target.probs.unsqueeze(1))
+    distances = F.smooth_l1_loss(deltas, th.zeros_like(deltas), beta=kappa, reduction="none") if kappa else deltas.abs()
+    return (weights * distances).sum(dim=(1, 2))
+
+
+def mean_loss(errors: th.Tensor, scale: th.Tensor) -> th.Tensor:
+    """A squared loss on the error of the mean, δ²/2σ.
+
+    Dividing by the errors' usual size σ makes its gradient, like that of quantile regression at κ = 0, the same at
+    every reward scale, so one weight balances the two on every task.
+
+    :param errors: δ = E[y] − Q, ``(batch,)``
+    :param scale: σ, a scalar; no gradient reaches it
+    :return: ``(batch,)``
+    """
+    return errors.square() / (2 * scale.detach().clamp_min(1e-12))
+
+
+def fraction_gradient(at_midpoints: th.Tensor, at_boundaries: th.Tensor) -> th.Tensor:
+    """Proposition 1: ∂W₁/∂τᵢ = 2F⁻¹(τᵢ) − F⁻¹(τ̂ᵢ) − F⁻¹(τ̂ᵢ₋₁), for 0 < i < N.
+
+    The proposition assumes a monotone F⁻¹, which nothing enforces, so the 2N − 1 values are sorted first.
+
+    :param at_midpoints: F⁻¹(τ̂₀), ..., F⁻¹(τ̂_{N−1}), ``(batch, N)``
+    :param at_boundaries: F⁻¹(τ₁), ..., F⁻¹(τ_{N−1}), ``(batch, N − 1)``
+    :return: ``(batch, N − 1)``
+    """
+    ascending = th.cat([at_midpoints, at_boundaries], dim=1).detach().sort(dim=1).values
+    at_midpoints, at_boundaries = ascending[:, 0::2], ascending[:, 1::2]
+    return 2 * at_boundaries - at_midpoints[:, 1:] - at_midpoints[:, :-1]
+
+
+def fraction_loss(boundaries: th.Tensor, at_midpoints: th.Tensor, at_boundaries: th.Tensor) -> th.Tensor:
+    """A stand-in for W₁ that has its gradient in the ``boundaries`` τ₁, ..., τ_{N−1}, and in nothing else.
+
+    :return: ``(batch,)``
+    """
+    return (fraction_gradient(at_midpoints, at_boundaries) * boundaries).sum(dim=1)
+
+
+def entropy(probs: th.Tensor) -> th.Tensor:
+    """−Σ pᵢ ln pᵢ over the last axis."""
+    return -(probs * probs.clamp_min(1e-30).log()).sum(dim=-1)

@@ -1,0 +1,181 @@
+"""The networks that map an observation to a return distribution for each action."""
+
+import math
+from abc import abstractmethod
+from typing import Any, NamedTuple
+
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, create_mlp
+from stable_baselines3.common.type_aliases import PyTorchObs
+from stable_baselines3.common.utils import get_device
+from torch import nn
+
+from sb3_fqf.acceleration import full_precision
+from sb3_fqf.distribution import Atoms
+from sb3_fqf.preprocessing import Preprocessor
+from sb3_fqf.saving import FORMAT_VERSION, Destination, atomic_write, check_format_version
+
+
+class Fractions(NamedTuple):
+    """A partition of [0, 1] into N intervals for each state."""
+
+    probs: th.Tensor  # pᵢ = τᵢ₊₁ − τᵢ, (batch, N)
+    boundaries: th.Tensor  # τ₁, ..., τ_{N−1}, (batch, N − 1)
+    midpoints: th.Tensor  # τ̂ᵢ = (τᵢ + τᵢ₊₁)/2, (batch, N)
+
+
+class FractionProposal(nn.Module):
+    """The fraction proposal network: p = softmax(linear(ψ)). Its loss never reaches ψ.
+
+    :param logit_bound: squash the logits into ± this, so that no interval is more than exp(2 × bound) times as wide
+        as another and the fractions cannot collapse. ``None`` leaves them free, as in the paper.
+    """
+
+    def __init__(self, features_dim: int, n_quantiles: int, logit_bound: float | None) -> None:
+        super().__init__()
+        self.logit_bound = logit_bound
+        self.linear = nn.Linear(features_dim, n_quantiles)
+        nn.init.xavier_uniform_(self.linear.weight, gain=0.01)
+        nn.init.zeros_(self.linear.bias)
+
+    def forward(self, features: th.Tensor) -> Fractions:
+        with full_precision(features.device):
+            logits = self.linear(features.detach().float())
+            if self.logit_bound is not None:
+                logits = self.logit_bound * th.tanh(logits / self.logit_bound)
+            probs = logits.softmax(dim=1)
+            upper_ends = probs.cumsum(dim=1)
+            return Fractions(probs, upper_ends[:, :-1], upper_ends - probs / 2)
+
+
+class QuantileFunction(nn.Module):
+    """The quantile value network: F⁻¹(τ) = head(ψ ⊙ φ(τ)), with φ(τ) = ReLU(linear([cos kπτ]))."""
+
+    frequencies: th.Tensor
+
+    def __init__(
+        self, features_dim: int, n_actions: int, n_cosines: int, hidden: list[int], activation_fn: type[nn.Module]
+    ) -> None:
+        super().__init__()
+        self.register_buffer("frequencies", math.pi * th.arange(n_cosines), persistent=False)
+        self.embedding = nn.Linear(n_cosines, features_dim)
+        self.hidden = nn.Sequential(*create_mlp(features_dim, 0, hidden, activation_fn))
+        self.output = nn.Linear([features_dim, *hidden][-1], n_actions)
+
+    def forward(self, features: th.Tensor, taus: th.Tensor) -> th.Tensor:
+        """From ψ, ``(batch, features_dim)``, and τ, ``(batch, n)``, to F⁻¹(τ), ``(batch, n_actions, n)``."""
+        cosines = th.cos(taus.detach().reshape(-1, 1) * self.frequencies)
+        phi = self.embedding(cosines).relu_().view(*taus.shape, features.shape[1])
+        hidden = self.hidden(features.to(phi.dtype).unsqueeze(1) * phi)
+        with full_precision(features.device):
+            return self.output(hidden.float()).transpose(1, 2)
+
+
+class SavedAlone(BasePolicy):
+    """A policy or network whose own ``save`` is atomic and stamps the format version."""
+
+    action_space: spaces.Discrete
+
+    def save(self, path: Destination) -> None:
+        saved = {"state_dict": self.state_dict(), "data": self._get_constructor_parameters()}
+        with atomic_write(path) as file:
+            th.save({**saved, "format_version": FORMAT_VERSION}, file)  # type: ignore[arg-type]
+
+    @classmethod
+    def load(cls, path: str, device: th.device | str = "auto") -> Any:
+        saved = th.load(path, map_location="cpu", weights_only=False)
+        if "format_version" not in saved:
+            raise ValueError(f"{path} was not saved by a policy or network of sb3_fqf")
+        check_format_version(saved["format_version"], "policy")
+        model = cls(**saved["data"])
+        model.load_state_dict(saved["state_dict"])
+        return model.to(get_device(device))
+
+
+class DistributionalNetwork(SavedAlone):
+    """What the family's networks share: the encoder ψ(s), and acting on the atoms that a subclass derives from it.
+
+    :param state_layers: the widths of dense layers that follow the extractor, as part of ψ
+    """
+
+    def __init__(
+        self,
+        observation_space: spaces.Space,
+        action_space: spaces.Discrete,
+        features_extractor: BaseFeaturesExtractor,
+        state_layers: list[int],
+        activation_fn: type[nn.Module],
+        normalize_images: bool,
+    ) -> None:
+        super().__init__(
+            observation_space, action_space, features_extractor=features_extractor, normalize_images=normalize_images
+        )
+        self.state_layers = state_layers
+        self.activation_fn = activation_fn
+        self.features_dim = [features_extractor.features_dim, *state_layers][-1]
+        self.state_net = nn.Sequential(*create_mlp(features_extractor.features_dim, 0, state_layers, activation_fn))
+        self.preprocess = Preprocessor(observation_space, normalize_images)
+
+    def encode(self, obs: PyTorchObs) -> th.Tensor:
+        """ψ(s), ``(batch, features_dim)``."""
+        return self.state_net(self.extract_features(obs, self.features_extractor))
+
+    def extract_features(self, obs: PyTorchObs, features_extractor: BaseFeaturesExtractor) -> th.Tensor:
+        return features_extractor(self.preprocess(obs))
+
+    @abstractmethod
+    def atoms(self, obs: PyTorchObs) -> Atoms:
+        """Z(s, a) for every action, ``(batch, n_actions, n_atoms)``."""
+
+    def best_actions(self, atoms: Atoms) -> th.Tensor:
+        """The index of the greedy action in each state, ``(batch,)``."""
+        return atoms.mean().argmax(dim=1)
+
+    def forward(self, obs: PyTorchObs) -> th.Tensor:
+        """The atoms' values in QRDQN's layout, ``(batch, n_atoms, n_actions)``. Their plain mean is not Q."""
+        return self.atoms(obs).values.transpose(1, 2)
+
+    def _predict(self, observation: PyTorchObs, deterministic: bool = True) -> th.Tensor:
+        return self.best_actions(self.atoms(observation)) + int(self.action_space.start)
+
+    def _get_constructor_parameters(self) -> dict[str, Any]:
+        return super()._get_constructor_parameters() | {
+            "features_extractor": self.features_extractor,
+            "state_layers": self.state_layers,
+            "activation_fn": self.activation_fn,
+        }
+
+
+class FQFNetwork(DistributionalNetwork):
+    """A fraction proposal network and a quantile value network on one encoder.
+
+    :param head_layers: the widths of the hidden layers that follow ψ ⊙ φ(τ)
+    :param encoder: the arguments of :class:`DistributionalNetwork`
+    """
+
+    def __init__(
+        self, *, n_quantiles: int, n_cosines: int, logit_bound: float | None, head_layers: list[int], **encoder: Any
+    ) -> None:
+        super().__init__(**encoder)
+        self.n_quantiles = n_quantiles
+        self.head_layers = head_layers
+        self.fraction_proposal = FractionProposal(self.features_dim, n_quantiles, logit_bound)
+        self.quantile_function = QuantileFunction(
+            self.features_dim, int(self.action_space.n), n_cosines, head_layers, self.activation_fn
+        )
+
+    def atoms(self, obs: PyTorchObs) -> Atoms:
+        features = self.encode(obs)
+        fractions = self.fraction_proposal(features)
+        values = self.quantile_function(features, fractions.midpoints)
+        return Atoms(values, fractions.probs.unsqueeze(1).expand_as(values))
+
+    def _get_constructor_parameters(self) -> dict[str, Any]:
+        return super()._get_constructor_parameters() | {
+            "n_quantiles": self.n_quantiles,
+            "n_cosines": len(self.quantile_function.frequencies),
+            "logit_bound": self.fraction_proposal.logit_bound,
+            "head_layers": self.head_layers,
+        }

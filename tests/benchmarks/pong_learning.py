@@ -1,0 +1,58 @@
+"""Train on Pong with Tianshou's settings, and print the score on whole games every 50,000 steps as CSV."""
+
+import argparse
+
+import ale_py  # noqa: F401  (registers the games)
+import torch as th
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.env_util import make_atari_env
+from stable_baselines3.common.evaluation import evaluate_policy
+from stable_baselines3.common.vec_env import VecFrameStack
+
+from sb3_fqf import FQF
+
+GAMES = 4
+LOGGED = ("mean_q", "fraction_entropy", "fraction_max_prob", "crossed_quantiles")
+
+
+def pong(n_envs, seed, **wrapper_kwargs):
+    return VecFrameStack(make_atari_env("PongNoFrameskip-v4", n_envs, seed, wrapper_kwargs=wrapper_kwargs), 4)
+
+
+class Report(BaseCallback):
+    def _on_step(self):
+        if self.num_timesteps % 50_000 == 0:
+            env = pong(GAMES, self.model.seed + self.num_timesteps, terminal_on_life_loss=False, clip_reward=False)
+            training_rate, self.model.exploration_rate = self.model.exploration_rate, 0.005
+            mean, std = evaluate_policy(self.model, env, GAMES, deterministic=False)
+            self.model.exploration_rate = training_rate
+            logged = (f"{self.logger.name_to_value[f'train/{name}']:.3f}" for name in LOGGED)
+            print(self.num_timesteps, f"{mean:.2f}", f"{std:.2f}", *logged, sep=",", flush=True)
+        return True
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--steps", type=int, default=600_000)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("--save", help="where to save the trained model")
+    args = parser.parse_args()
+    th.set_num_threads(args.threads)
+    model = FQF(
+        "CnnPolicy",
+        pong(10, args.seed),
+        buffer_size=100_000,
+        learning_starts=320,
+        train_freq=1,
+        n_steps=3,
+        target_update_interval=5000,
+        exploration_fraction=1_000_000 / args.steps,
+        exploration_final_eps=0.05,
+        policy_kwargs={"optimizer_kwargs": {"eps": 1e-8}},
+        seed=args.seed,
+    )
+    print("steps", "score", "score_std", *LOGGED, sep=",")
+    model.learn(args.steps, Report(), log_interval=None)
+    if args.save:
+        model.save(args.save)
