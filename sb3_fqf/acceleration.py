@@ -11,7 +11,7 @@ from torch import nn
 PRECISIONS = ("auto", "float32", "bfloat16")
 
 # Below this many weights the casts cost more than bfloat16 saves.
-_SMALLEST_BFLOAT16_NETWORK = 500_000
+_SMALLEST_BFLOAT16_NETWORK = 100_000
 
 
 def uses_bfloat16(precision: str, device: th.device, network: nn.Module, observation_space: spaces.Space) -> bool:
@@ -44,7 +44,8 @@ def mixed_precision(device: th.device, enabled: bool) -> AbstractContextManager[
 
 def full_precision(device: th.device) -> AbstractContextManager[Any]:
     """Suspend :func:`mixed_precision`."""
-    return th.autocast(device.type, enabled=False) if th.is_autocast_enabled(device.type) else nullcontext()
+    is_mixed = th.amp.is_autocast_available(device.type) and th.is_autocast_enabled(device.type)
+    return th.autocast(device.type, enabled=False) if is_mixed else nullcontext()
 
 
 def make_optimizer(

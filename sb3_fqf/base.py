@@ -89,7 +89,7 @@ class DistributionalDQN(OffPolicyAlgorithm):
         optimize_memory_usage: bool = False,
         n_steps: int = 1,
         target_update_interval: int = 10_000,
-        exploration_fraction: float = 0.025,
+        exploration_fraction: float = 0.1,
         exploration_initial_eps: float = 1.0,
         exploration_final_eps: float = 0.01,
         max_grad_norm: float | None = None,
@@ -161,8 +161,9 @@ class DistributionalDQN(OffPolicyAlgorithm):
             self.learning_rate = checks.number("learning_rate", self.learning_rate)
         if self.max_grad_norm is not None:
             self.max_grad_norm = checks.number("max_grad_norm", self.max_grad_norm, above=True)
+        frequency, unit = self.train_freq if isinstance(self.train_freq, (tuple, list)) else (self.train_freq, "step")
+        self.train_freq = (checks.integer("train_freq", frequency), unit)
         self._convert_train_freq()
-        checks.integer("train_freq", self.train_freq[0])  # type: ignore[index]
 
     def _setup_model(self) -> None:
         self._check_arguments()
@@ -173,6 +174,8 @@ class DistributionalDQN(OffPolicyAlgorithm):
         )
         if self.replay_buffer is None:
             self.replay_buffer = self._make_replay_buffer()
+        if isinstance(self.replay_buffer, CompactReplayBuffer):
+            self.optimize_memory_usage = False  # or SB3 would mark a false terminal state at each new `learn`
 
         kwargs = dict(self.policy_kwargs)
         if "optimizer_class" not in kwargs:
@@ -243,7 +246,6 @@ class DistributionalDQN(OffPolicyAlgorithm):
         dones: np.ndarray,
         infos: list[dict[str, Any]],
     ) -> None:
-        # Observations first: under VecNormalize a bad one leaves the reward alone, and the reverse.
         for obs in (new_obs, *(info.get("terminal_observation") for info in infos)):
             self._require_finite("observation", obs)
         self._require_finite("reward", reward)

@@ -1,7 +1,6 @@
 """FQF: Yang et al., "Fully Parameterized Quantile Function for Distributional Reinforcement Learning" (2019)."""
 
 import math
-import os
 from typing import Any, ClassVar, Literal
 
 import torch as th
@@ -15,7 +14,8 @@ from sb3_fqf.losses import entropy, fraction_loss, mean_loss, quantile_loss
 from sb3_fqf.policies import CnnPolicy, FQFPolicy, MlpPolicy, MultiInputPolicy
 from sb3_fqf.signatures import extends_signature
 
-_MEAN_LOSS_WEIGHT = float(os.environ.get("MW", 0.5))
+# More than this adds enough noise to blur Proposition 1.
+_MEAN_LOSS_WEIGHT = 0.2
 _TD_SCALE_RATE = 0.01
 
 
@@ -29,7 +29,7 @@ class FQF(DistributionalDQN):
     :param fraction_lr_scale: the fractions' learning rate, as a multiple of ``learning_rate``; the paper's is 5e-5
     :param fraction_entropy_coef: the weight of a bonus on the fractions' entropy
     :param boundary_share: the share of each batch on which F⁻¹ is also read at the boundaries τᵢ, to train the
-        fractions; the paper's is 1
+        fractions. By default it is 1, as in the paper, but 0.25 for ``CnnPolicy``, whose head is costly.
     :param train_boundaries: give those values a quantile loss too; the paper does not
     """
 
@@ -46,9 +46,9 @@ class FQF(DistributionalDQN):
         self,
         *args: Any,
         kappa: float | Literal["auto"] = "auto",
-        fraction_lr_scale: float = 0.1,
+        fraction_lr_scale: float = 0.2,
         fraction_entropy_coef: float = 0.0,
-        boundary_share: float = 0.25,
+        boundary_share: float | None = None,
         train_boundaries: bool = True,
         **kwargs: Any,
     ) -> None:
@@ -61,25 +61,35 @@ class FQF(DistributionalDQN):
 
     def _loss(self, obs: PyTorchObs, actions: th.Tensor, target: Atoms) -> tuple[th.Tensor, Statistics]:
         net = self.policy.quantile_net
-        kappa = 0.0 if self.kappa == "auto" else self.kappa
 
         # Propose fractions, and regress F⁻¹ at their midpoints on the target.
         features = net.encode(obs)
         probs, boundaries, midpoints = net.fraction_proposal(features)
         at_midpoints = at_actions(net.quantile_function(features, midpoints), actions)
-        value_loss = quantile_loss(at_midpoints, midpoints, target, kappa).mean()
-        q = Atoms(at_midpoints, probs.detach()).mean()
-        if self.kappa == "auto":
-            value_loss = value_loss + self._mean_loss(target.mean() - q)
+        with th.no_grad():
+            q = Atoms(at_midpoints, probs).mean()
+            errors = target.mean() - q
+            error_scale = self.policy.td_mean_square.lerp_(errors.square().mean(), _TD_SCALE_RATE).sqrt()
 
-        # Proposition 1 also reads F⁻¹ at the boundaries, so train it there. Part of the batch is enough for both.
+        def regression_loss(quantiles: th.Tensor, taus: th.Tensor, rows: slice) -> th.Tensor:
+            row_target = Atoms(target.values[rows], target.probs[rows])
+            if self.kappa == "auto":
+                losses = quantile_loss(quantiles, taus, row_target, kappa=0)
+                losses = losses + _MEAN_LOSS_WEIGHT * mean_loss(quantiles, errors[rows], error_scale)
+            else:
+                losses = quantile_loss(quantiles, taus, row_target, self.kappa)
+            return losses.sum() / len(actions)
+
+        value_loss = regression_loss(at_midpoints, midpoints, slice(None))
+
+        # Proposition 1 also reads F⁻¹ at the boundaries, so train it there. Large networks do so on part of the batch.
+        assert self.boundary_share is not None
         part = slice(math.ceil(self.boundary_share * len(actions)))
         boundaries = boundaries[part]
         with th.set_grad_enabled(self.train_boundaries):
             at_boundaries = at_actions(net.quantile_function(features[part], boundaries), actions[part])
         if self.train_boundaries:
-            part_target = Atoms(target.values[part], target.probs[part])
-            value_loss = value_loss + quantile_loss(at_boundaries, boundaries, part_target, kappa).sum() / len(actions)
+            value_loss = value_loss + regression_loss(at_boundaries, boundaries, part)
 
         # Move the fractions down the gradient of W₁.
         proposal_loss = fraction_loss(boundaries, at_midpoints[part], at_boundaries).mean()
@@ -99,17 +109,14 @@ class FQF(DistributionalDQN):
         # The two losses share no weights, so one backward pass serves both.
         return value_loss + proposal_loss, statistics
 
-    def _mean_loss(self, errors: th.Tensor) -> th.Tensor:
-        """Quantile regression at κ = 0 sees only the sign of an error. This term restores its size."""
-        mean_square = self.policy.td_mean_square.lerp_(errors.detach().square().mean(), _TD_SCALE_RATE)
-        return _MEAN_LOSS_WEIGHT * self.n_quantiles * mean_loss(errors, mean_square.sqrt()).mean()
-
     def _check_arguments(self) -> None:
         super()._check_arguments()
         if self.kappa != "auto":
             self.kappa = checks.number("kappa", self.kappa)
         self.fraction_lr_scale = checks.number("fraction_lr_scale", self.fraction_lr_scale)
         self.fraction_entropy_coef = checks.number("fraction_entropy_coef", self.fraction_entropy_coef)
+        if self.boundary_share is None:
+            self.boundary_share = 0.25 if issubclass(self.policy_class, CnnPolicy) else 1.0
         self.boundary_share = checks.number("boundary_share", self.boundary_share, high=1, above=True)
         if not isinstance(self.train_boundaries, bool):
             raise ValueError(f"`train_boundaries` must be True or False, not {self.train_boundaries!r}")

@@ -24,17 +24,19 @@ def quantile_loss(quantiles: th.Tensor, taus: th.Tensor, target: Atoms, kappa: f
     return (weights * distances).sum(dim=(1, 2))
 
 
-def mean_loss(errors: th.Tensor, scale: th.Tensor) -> th.Tensor:
-    """A squared loss on the error of the mean, δ²/2σ.
+def mean_loss(quantiles: th.Tensor, errors: th.Tensor, scale: th.Tensor) -> th.Tensor:
+    """A squared loss that shifts every θᵢ by the error δ of the mean: Σᵢ (θᵢ − [θᵢ + δ])²/2σ, with [·] held fixed.
 
-    Dividing by the errors' usual size σ makes its gradient, like that of quantile regression at κ = 0, the same at
-    every reward scale, so one weight balances the two on every task.
+    Quantile regression at κ = 0 sees only the sign of an error; this restores its size. Dividing by the errors' usual
+    size σ makes the gradient, like that of quantile regression, the same at every reward scale.
 
-    :param errors: δ = E[y] − Q, ``(batch,)``
+    :param quantiles: θᵢ, ``(batch, N)``
+    :param errors: δ = E[y] − Q, ``(batch,)``; no gradient reaches them
     :param scale: σ, a scalar; no gradient reaches it
     :return: ``(batch,)``
     """
-    return errors.square() / (2 * scale.detach().clamp_min(1e-12))
+    residuals = quantiles - quantiles.detach() - errors.detach().unsqueeze(1)
+    return residuals.square().sum(dim=1) / (2 * scale.detach().clamp_min(1e-12))
 
 
 def fraction_gradient(at_midpoints: th.Tensor, at_boundaries: th.Tensor) -> th.Tensor:

@@ -113,7 +113,9 @@ class CompactReplayBuffer(ReplayBuffer):
         """The n-step transitions that start at these steps of these environments, normalised by ``env``."""
         last_rows, returns, discounts = self._n_step_returns(rows, envs, env)
         terminated = self.dones[last_rows, envs] & ~self.timeouts[last_rows, envs]
-        sample_type = DictReplayBufferSamples if isinstance(self.observation_space, spaces.Dict) else ReplayBufferSamples
+        sample_type = (
+            DictReplayBufferSamples if isinstance(self.observation_space, spaces.Dict) else ReplayBufferSamples
+        )
         return sample_type(
             observations=self._read(self.observations, rows, envs, env),
             actions=self.to_torch(self.actions[rows, envs], copy=False),

@@ -23,8 +23,8 @@ class ArrayStore:
 
     def __init__(self, space: spaces.Space, n_rows: int, n_envs: int) -> None:
         shape = (n_rows, n_envs, *get_obs_shape(space))
-        self.observations = np.zeros(shape, space.dtype)  # type: ignore[arg-type]
-        self.next_observations = np.zeros(shape, space.dtype)  # type: ignore[arg-type]
+        self.observations = np.zeros(shape, space.dtype)
+        self.next_observations = np.zeros(shape, space.dtype)
 
     def write(self, row: int, obs: np.ndarray, next_obs: np.ndarray) -> np.ndarray:
         """Store one step of every environment. Return, for each, whether it starts where the last step ended."""
@@ -75,7 +75,11 @@ class PlaneCodec:
 
     def unpack(self, images: list[Packed]) -> np.ndarray:
         raw = bytearray().join(
-            [lz4.block.decompress(plane, self.plane_bytes, False, self.background) for image in images for plane in image]
+            [
+                lz4.block.decompress(plane, self.plane_bytes, False, self.background)
+                for image in images
+                for plane in image
+            ]
         )
         pixels = np.frombuffer(raw, self.dtype)
         if self.channels_last:

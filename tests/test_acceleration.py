@@ -1,0 +1,110 @@
+import numpy as np
+import pytest
+import torch as th
+from gymnasium import spaces
+from torch.utils._pytree import tree_map_only
+
+from sb3_fqf import FQF, acceleration
+from tests.helpers import IMAGE, POLICIES, VECTOR, RandomEnv, observations, small_model, weights
+
+
+@pytest.mark.parametrize(
+    ("policy", "space", "net_arch", "has_hardware", "expected"),
+    [
+        ("CnnPolicy", IMAGE, [1024], True, True),
+        ("CnnPolicy", IMAGE, [1024], False, False),
+        ("MlpPolicy", spaces.Discrete(4), None, True, False),
+        ("MlpPolicy", VECTOR, [512, 512], True, False),
+    ],
+)
+def test_auto_precision(monkeypatch, policy, space, net_arch, has_hardware, expected):
+    monkeypatch.setattr(acceleration, "_has_bfloat16", lambda _: has_hardware)
+    assert FQF(policy, RandomEnv(space), policy_kwargs={"net_arch": net_arch}).uses_bfloat16 is expected
+
+
+def test_bfloat16_covers_the_large_layers_only():
+    model = small_model("CnnPolicy", precision="bfloat16").learn(20)
+    net, types = model.quantile_net, {}
+    layers = {
+        "convolution": net.features_extractor.cnn[0],
+        "hidden": net.quantile_function.hidden[0],
+        "fractions": net.fraction_proposal.linear,
+        "output": net.quantile_function.output,
+    }
+    for name, layer in layers.items():
+        layer.register_forward_hook(lambda _, __, output, name=name: types.update({name: output.dtype}))
+    model.train(1, 6)
+    assert types == {"convolution": th.bfloat16, "hidden": th.bfloat16, "fractions": th.float32, "output": th.float32}
+    model.predict(IMAGE.sample())
+    assert set(types.values()) == {th.float32}
+    assert {parameter.dtype for parameter in model.policy.parameters()} == {th.float32}
+
+
+def gradient_of_one_update(policy, **kwargs):
+    source = small_model(policy, learning_starts=100).learn(40)
+    batch = source.replay_buffer.sample(32)
+    model = small_model(policy, **kwargs)
+    model.policy.load_state_dict(source.policy.state_dict())
+    model._update(tree_map_only(th.Tensor, lambda tensor: tensor.to(model.device), batch))
+    return th.cat([parameter.grad.flatten().cpu() for parameter in model.policy.value_parameters()])
+
+
+@pytest.mark.parametrize("policy", POLICIES)
+@pytest.mark.parametrize(
+    ("device", "precision"),
+    [
+        ("cpu", "bfloat16"),
+        pytest.param("cuda", "float32", marks=pytest.mark.gpu),
+        pytest.param("cuda", "bfloat16", marks=pytest.mark.gpu),
+    ],
+)
+def test_gradients_agree_with_float32_on_the_cpu(policy, device, precision):
+    exact = gradient_of_one_update(policy, precision="float32")
+    fast = gradient_of_one_update(policy, device=device, precision=precision)
+    assert (fast - exact).norm() < 0.05 * exact.norm()
+
+
+@pytest.mark.parametrize("policy", POLICIES)
+def test_the_update_reads_no_value_and_stays_on_its_device(policy):
+    # Meta tensors hold no data, so a host synchronisation raises, as does a stray tensor on another device.
+    batch = small_model(policy, n_steps=3).learn(20).replay_buffer.sample(6)
+    unfused = {"optimizer_kwargs": {"fused": False}, "fraction_optimizer_kwargs": {"fused": False}}
+    model = small_model(policy, policy_kwargs=unfused, device="meta", max_grad_norm=10, fraction_entropy_coef=0.1)
+    statistics = model._update(tree_map_only(th.Tensor, lambda tensor: tensor.to("meta"), batch))
+    assert {value.device.type for value in statistics.values()} == {"meta"}
+
+
+def test_the_default_optimizers_are_fused_and_convolutions_channels_last():
+    model = small_model("CnnPolicy")
+    assert model.policy.optimizer.defaults["fused"] and model.policy.fraction_optimizer.defaults["fused"]
+    outputs = []
+    model.quantile_net.features_extractor.cnn[0].register_forward_hook(lambda *args: outputs.append(args[2]))
+    model.predict(observations(IMAGE, 2))
+    assert outputs[0].is_contiguous(memory_format=th.channels_last) and not outputs[0].is_contiguous()
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("policy", POLICIES)
+def test_no_host_synchronisation_on_a_gpu(policy):
+    model = small_model(policy, device="cuda", max_grad_norm=10).learn(20)
+    batch, before = model.replay_buffer.sample(6), weights(model.quantile_net)
+    th.cuda.set_sync_debug_mode("error")
+    try:
+        model._update(batch)
+    finally:
+        th.cuda.set_sync_debug_mode("default")
+    assert not th.equal(before, weights(model.quantile_net))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("policy", POLICIES)
+@pytest.mark.parametrize(("first", "second"), [("cuda", "cpu"), ("cpu", "cuda")])
+def test_training_moves_between_devices(tmp_path, policy, first, second):
+    model = small_model(policy, device=first).learn(20)
+    model.save(tmp_path / "model")
+    model.save_replay_buffer(tmp_path / "buffer")
+    loaded = FQF.load(tmp_path / "model", RandomEnv(POLICIES[policy]), device=second)
+    loaded.load_replay_buffer(tmp_path / "buffer")
+    assert th.equal(weights(loaded.policy), weights(model.policy))
+    loaded.learn(20, reset_num_timesteps=False)
+    assert loaded._n_updates == 8 and np.isfinite(loaded.logger.name_to_value["train/loss"])

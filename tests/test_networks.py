@@ -1,0 +1,113 @@
+import math
+
+import numpy as np
+import pytest
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.torch_layers import NatureCNN
+from torch import nn
+
+from sb3_fqf import FQF
+from sb3_fqf.networks import FractionProposal, QuantileFunction
+from sb3_fqf.preprocessing import Preprocessor
+from tests.helpers import IMAGE, RandomEnv, observations, small_model, weights
+
+
+def test_cnn_policy_is_the_papers_network():
+    env = RandomEnv(spaces.Box(0, 255, (4, 84, 84), np.uint8), spaces.Discrete(6))
+    net = FQF("CnnPolicy", env, device="cpu").quantile_net
+    assert [tuple(p.shape) for p in net.parameters() if p.ndim > 1] == [
+        *[(32, 4, 8, 8), (64, 32, 4, 4), (64, 64, 3, 3)],
+        *[(32, 3136), (3136, 64), (512, 3136), (6, 512)],
+    ]
+    assert net(th.zeros(2, 4, 84, 84)).shape == (2, 32, 6)
+
+
+def test_quantile_function_matches_the_formula():
+    th.manual_seed(0)
+    net, features, taus = QuantileFunction(5, 3, 6, [7], nn.ReLU), th.rand(2, 5), th.rand(2, 4)
+    values = net(features, taus)
+    for state, i in np.ndindex(2, 4):
+        phi = net.embedding(th.tensor([math.cos(k * math.pi * taus[state, i]) for k in range(6)])).relu()
+        th.testing.assert_close(values[state, :, i], net.output(net.hidden(features[state] * phi)))
+
+
+def test_fractions_by_hand():
+    proposal = FractionProposal(2, 3, logit_bound=None)
+    proposal.linear.bias.data = th.tensor([0.2, 0.5, 0.3]).log()
+    _, boundaries, midpoints = proposal(th.zeros(1, 2))
+    assert boundaries[0].tolist() == pytest.approx([0.2, 0.7])
+    assert midpoints[0].tolist() == pytest.approx([0.1, 0.45, 0.85])
+
+
+def test_fractions_start_uniform_and_cannot_collapse():
+    th.manual_seed(0)
+    proposal = small_model(policy_kwargs={"n_quantiles": 32}).quantile_net.fraction_proposal
+    features = th.rand(100, 16)
+    assert (proposal(features).probs - 1 / 32).abs().max() < 1e-3
+    proposal.linear.bias.data = th.tensor([1e6] + [-1e6] * 31)
+    assert proposal(features).probs.max() < 0.4
+
+
+def test_greedy_action_weighs_atoms_by_probability():
+    model = small_model()
+    net = model.quantile_net
+    net.fraction_proposal.linear.bias.data = th.tensor([9.0, -9, -9, -9])
+    # The plain mean prefers action 1, and a maximum atom by atom matches no action.
+    net.quantile_function.forward = lambda *_: th.tensor([[[0.0, 0, 0, 0], [-1, 2, 2, 2], [1, 1, 1, 1]]])
+    assert model.predict(np.zeros(5), deterministic=True)[0] == 2
+
+
+@pytest.mark.parametrize("net_arch", [[32], [32, 24], [32, 28, 24]])
+def test_an_observation_of_zeros_can_have_a_spread(net_arch):
+    values = small_model(policy_kwargs={"net_arch": net_arch}).quantile_net(th.zeros(1, 5))
+    assert (values.std(dim=1) > 0).all()
+
+
+def test_discrete_observations_count_from_their_start():
+    space = spaces.Dict(a=spaces.Discrete(3, start=-1), b=spaces.MultiDiscrete([2, 3], start=[5, -2]))
+    encoded = Preprocessor(space, True)({"a": th.tensor([1]), "b": th.tensor([[5, -1]])})
+    assert encoded["a"].tolist() == [[0, 0, 1]]
+    assert encoded["b"].tolist() == [[1, 0, 0, 1, 0]]
+
+
+def test_a_colour_stack_is_read_like_the_same_frames_as_channels():
+    stack = spaces.Box(0, 255, (2, 36, 40, 3), np.uint8)
+    stacked = small_model("CnnPolicy", RandomEnv(stack))
+    flat = small_model("CnnPolicy", RandomEnv(spaces.Box(0, 255, (6, 36, 40), np.uint8)))
+    obs = th.tensor(observations(stack, 3))
+    channels = th.stack([obs[:, frame, :, :, colour] for frame, colour in np.ndindex(2, 3)], dim=1)
+    th.testing.assert_close(stacked.quantile_net.encode(obs), flat.quantile_net.encode(channels))
+    assert stacked.learn(20)._n_updates == 3
+
+
+class ViewingExtractor(NatureCNN):
+    def forward(self, observations):
+        maps = self.cnn[:-1](observations)
+        return self.linear(maps.view(len(maps), -1))
+
+
+def test_custom_extractor_and_optimizers():
+    policy_kwargs = {
+        "features_extractor_class": ViewingExtractor,
+        "features_extractor_kwargs": {"features_dim": 12},
+        "optimizer_class": th.optim.SGD,
+        "optimizer_kwargs": {"momentum": 0.5},
+        "fraction_optimizer_class": th.optim.RMSprop,
+        "fraction_optimizer_kwargs": {"alpha": 0.95},
+    }
+    env = RandomEnv(spaces.Box(0, 255, (2, 52, 52), np.uint8))
+    model = small_model("CnnPolicy", env, policy_kwargs)
+    before = weights(model.quantile_net.features_extractor)
+    model.learn(20)
+    assert not th.equal(before, weights(model.quantile_net.features_extractor))
+    assert model.policy.optimizer.defaults["momentum"] == 0.5
+    assert model.policy.fraction_optimizer.defaults["alpha"] == 0.95
+
+
+def test_cnn_policy_names_what_is_wrong_with_its_input():
+    with pytest.raises(AssertionError, match="needs uint8 images"):
+        small_model("CnnPolicy", RandomEnv())
+    with pytest.raises(ValueError, match="at least 36×36"):
+        small_model("CnnPolicy", RandomEnv(spaces.Box(0, 255, (1, 10, 10), np.uint8)))
+    assert small_model("CnnPolicy", RandomEnv(IMAGE)).policy.parameters_to_vector().ndim == 1
