@@ -1,15 +1,14 @@
-"""What the distributional DQN family shares: exploration, the target network, the training loop and saving."""
+"""What the distributional DQN family shares: exploration, the target network and the update."""
 
-import warnings
 from abc import abstractmethod
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 import numpy as np
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.buffers import ReplayBuffer
+from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.noise import ActionNoise
-from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.type_aliases import (
     DictReplayBufferSamples,
     GymEnv,
@@ -17,26 +16,22 @@ from stable_baselines3.common.type_aliases import (
     PyTorchObs,
     ReplayBufferSamples,
     Schedule,
-    TrainFreq,
 )
 from stable_baselines3.common.utils import LinearSchedule, update_learning_rate
-from stable_baselines3.her import HerReplayBuffer
 
 from sb3_fqf import checks
 from sb3_fqf.acceleration import mixed_precision, uses_bfloat16
 from sb3_fqf.distribution import Atoms
+from sb3_fqf.off_policy import Observation, ResumableOffPolicy
 from sb3_fqf.policies import DistributionalPolicy
-from sb3_fqf.replay.buffer import N_STEP_BUFFERS, CompactReplayBuffer, check_compatible, cut_trajectories
-from sb3_fqf.saving import FORMAT_VERSION, Destination, atomic_write, check_format_version
+from sb3_fqf.saving import FORMAT_VERSION, check_format_version
 
-Self = TypeVar("Self", bound="DistributionalDQN")
-Observation = np.ndarray | dict[str, np.ndarray]
 Batch = ReplayBufferSamples | DictReplayBufferSamples
 #: Scalars to log under ``train/``. They stay on the device until the updates are over.
 Statistics = dict[str, th.Tensor]
 
 
-class DistributionalDQN(OffPolicyAlgorithm):
+class DistributionalDQN(ResumableOffPolicy):
     """Distributional Q-learning, complete except for its loss. The positional arguments are QRDQN's.
 
     :param policy: ``"MlpPolicy"``, ``"CnnPolicy"``, ``"MultiInputPolicy"`` or a policy class
@@ -173,9 +168,7 @@ class DistributionalDQN(OffPolicyAlgorithm):
             self.exploration_initial_eps, self.exploration_final_eps, self.exploration_fraction
         )
         if self.replay_buffer is None:
-            self.replay_buffer = self._make_replay_buffer()
-        if isinstance(self.replay_buffer, CompactReplayBuffer):
-            self.optimize_memory_usage = False  # or SB3 would mark a false terminal state at each new `learn`
+            self._setup_replay_buffer()
 
         kwargs = dict(self.policy_kwargs)
         if "optimizer_class" not in kwargs:
@@ -188,29 +181,6 @@ class DistributionalDQN(OffPolicyAlgorithm):
         self.n_quantiles = policy.n_quantiles
         self.uses_bfloat16 = uses_bfloat16(self.precision, self.device, self.quantile_net, self.observation_space)
         self._apply_learning_rate()
-
-    def _make_replay_buffer(self) -> ReplayBuffer:
-        self.replay_buffer_class = buffer_class = self.replay_buffer_class or CompactReplayBuffer
-        kwargs = dict(self.replay_buffer_kwargs)
-        if issubclass(buffer_class, N_STEP_BUFFERS):
-            kwargs |= self._n_step_settings()
-        elif self.n_steps > 1 and "n_steps" not in kwargs:
-            warnings.warn(f"`n_steps={self.n_steps}` is ignored: {buffer_class.__name__} sums no rewards", stacklevel=2)
-        if issubclass(buffer_class, HerReplayBuffer):
-            assert self.env is not None, "You must pass an environment when using `HerReplayBuffer`"
-            kwargs["env"] = self.env
-        return buffer_class(
-            self.buffer_size,
-            self.observation_space,
-            self.action_space,
-            device=self.device,
-            n_envs=self.n_envs,
-            optimize_memory_usage=self.optimize_memory_usage,
-            **kwargs,
-        )
-
-    def _n_step_settings(self) -> dict[str, Any]:
-        return {name: self.replay_buffer_kwargs.get(name, getattr(self, name)) for name in ("n_steps", "gamma")}
 
     # Acting
 
@@ -237,29 +207,18 @@ class DistributionalDQN(OffPolicyAlgorithm):
         with mixed_precision(self.device, self.uses_bfloat16):
             return super()._sample_action(learning_starts, action_noise, n_envs)
 
-    def _store_transition(
+    def _setup_learn(
         self,
-        replay_buffer: ReplayBuffer,
-        buffer_action: np.ndarray,
-        new_obs: Observation,
-        reward: np.ndarray,
-        dones: np.ndarray,
-        infos: list[dict[str, Any]],
-    ) -> None:
-        for obs in (new_obs, *(info.get("terminal_observation") for info in infos)):
-            self._require_finite("observation", obs)
-        self._require_finite("reward", reward)
-        if self._vec_normalize_env is not None:
-            self._require_finite("reward", self._vec_normalize_env.get_original_reward())
-        super()._store_transition(replay_buffer, buffer_action, new_obs, reward, dones, infos)
-
-    def _require_finite(self, what: str, value: Any) -> None:
-        if not checks.all_finite(value):
-            self._last_obs = None  # the environment has moved on, so the next `learn` resets it
-            raise ValueError(
-                f"The environment returned a NaN or infinite {what} at step {self.num_timesteps}. "
-                "It was not stored, and the weights are intact."
-            )
+        total_timesteps: int,
+        callback: MaybeCallback = None,
+        reset_num_timesteps: bool = True,
+        *args: Any,
+        **kwargs: Any,
+    ) -> tuple[int, BaseCallback]:
+        # Continuing stretches the schedule over more steps, which would raise ε again.
+        continues = not reset_num_timesteps and self.num_timesteps > 0
+        self._exploration_ceiling = max(self.exploration_rate, self.exploration_final_eps) if continues else 1.0
+        return super()._setup_learn(total_timesteps, callback, reset_num_timesteps, *args, **kwargs)
 
     def _on_step(self) -> None:
         self._n_calls += 1
@@ -270,54 +229,6 @@ class DistributionalDQN(OffPolicyAlgorithm):
         self.logger.record("rollout/exploration_rate", self.exploration_rate)
 
     # Learning
-
-    def learn(
-        self: Self,
-        total_timesteps: int,
-        callback: MaybeCallback = None,
-        log_interval: int = 4,
-        tb_log_name: str | None = None,
-        reset_num_timesteps: bool = True,
-        progress_bar: bool = False,
-    ) -> Self:
-        """Train for ``total_timesteps`` transitions. The arguments are SB3's.
-
-        With ``reset_num_timesteps=False`` ε never rises, and a buffer that holds fewer than ``learning_starts``
-        transitions is first refilled by the present policy.
-        """
-        tb_log_name = tb_log_name or type(self).__name__
-        continues = not reset_num_timesteps and self.num_timesteps > 0
-        self._exploration_ceiling = max(self.exploration_rate, self.exploration_final_eps) if continues else 1.0
-        if reset_num_timesteps or self._last_obs is None:
-            cut_trajectories(self.replay_buffer)
-        total_timesteps, callback = self._setup_learn(
-            total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar
-        )
-        self._require_finite("observation", self._last_obs)
-        env, buffer = self.env, self.replay_buffer
-        assert env is not None and buffer is not None and isinstance(self.train_freq, TrainFreq)
-        missing = min(self.learning_starts, self.buffer_size) - buffer.size() * self.n_envs
-        refilled_at = self.num_timesteps + (0 if buffer.full else missing)
-
-        callback.on_training_start(locals(), globals())
-        while self.num_timesteps < total_timesteps:
-            assert self.env is not None and self.replay_buffer is not None
-            rollout = self.collect_rollouts(
-                self.env, callback, self.train_freq, self.replay_buffer, None, self.learning_starts, log_interval
-            )
-            if not rollout.continue_training:
-                # SB3 drops the step on which a callback stops, so `_last_obs` is no longer where the environment is.
-                self._last_obs = None
-                break
-            gradient_steps = self.gradient_steps if self.gradient_steps >= 0 else rollout.episode_timesteps
-            if gradient_steps > 0 and self.num_timesteps > max(self.learning_starts, refilled_at):
-                self.train(gradient_steps=gradient_steps, batch_size=self.batch_size)
-        callback.on_training_end()
-        return self
-
-    def _update_current_progress_remaining(self, num_timesteps: int, total_timesteps: int) -> None:
-        # The last rollout can overshoot, which would make a decaying learning rate negative.
-        super()._update_current_progress_remaining(min(num_timesteps, total_timesteps), total_timesteps)
 
     def train(self, gradient_steps: int, batch_size: int = 100) -> None:
         """Make ``gradient_steps`` updates and log the means of their statistics."""
@@ -374,34 +285,6 @@ class DistributionalDQN(OffPolicyAlgorithm):
         return learning_rate
 
     # Saving
-
-    def save(self, path: Destination, exclude: Any = None, include: Any = None) -> None:
-        """Save the model as SB3's zip. An earlier file at ``path`` stays whole until the new one is."""
-        with atomic_write(path, ".zip") as file:
-            super().save(file, exclude, include)
-
-    def save_replay_buffer(self, path: Destination) -> None:
-        """Save the replay buffer. An earlier file at ``path`` stays whole until the new one is."""
-        with atomic_write(path, ".pkl") as file:
-            super().save_replay_buffer(file)
-
-    def load_replay_buffer(self, path: Destination, truncate_last_traj: bool = True) -> None:
-        """Load a replay buffer, which takes this model's ``n_steps`` and ``gamma``. On an error the old one stays."""
-        previous = self.replay_buffer
-        try:
-            super().load_replay_buffer(path, truncate_last_traj)
-            assert self.replay_buffer is not None
-            check_compatible(self.replay_buffer, self.observation_space, self.action_space, self.n_envs)
-        except BaseException:
-            self.replay_buffer = previous
-            raise
-        if isinstance(self.replay_buffer, N_STEP_BUFFERS):
-            vars(self.replay_buffer).update(self._n_step_settings())
-        elif self.n_steps > 1:
-            name = type(self.replay_buffer).__name__
-            warnings.warn(f"`n_steps={self.n_steps}` is ignored: {name} sums no rewards", stacklevel=2)
-        if truncate_last_traj:
-            cut_trajectories(self.replay_buffer)
 
     def _excluded_save_params(self) -> list[str]:
         return [*super()._excluded_save_params(), "quantile_net", "quantile_net_target", "uses_bfloat16"]
