@@ -21,9 +21,11 @@ from stable_baselines3.common.utils import LinearSchedule, update_learning_rate
 
 from sb3_fqf import checks
 from sb3_fqf.acceleration import mixed_precision, uses_bfloat16
-from sb3_fqf.distribution import Atoms
+from sb3_fqf.distribution import Atoms, ReturnDistribution
+from sb3_fqf.inference import predict_distribution
 from sb3_fqf.off_policy import Observation, ResumableOffPolicy
 from sb3_fqf.policies import DistributionalPolicy
+from sb3_fqf.risk import RiskMeasure
 from sb3_fqf.saving import FORMAT_VERSION, check_format_version
 
 Batch = ReplayBufferSamples | DictReplayBufferSamples
@@ -59,6 +61,7 @@ class DistributionalDQN(ResumableOffPolicy):
     :param verbose: 0 for silence, 1 for logs, 2 for debugging
     :param seed: the seed of every random generator
     :param device: a PyTorch device, or ``"auto"`` for a GPU where there is one
+    :param risk: a measure from :mod:`sb3_fqf.risk` to maximise in place of the mean
     :param precision: of training: ``"float32"``, ``"bfloat16"``, or ``"auto"`` for bfloat16 where it pays
     """
 
@@ -96,6 +99,7 @@ class DistributionalDQN(ResumableOffPolicy):
         device: th.device | str = "auto",
         _init_setup_model: bool = True,
         *,
+        risk: RiskMeasure | None = None,
         precision: str = "auto",
     ) -> None:
         super().__init__(
@@ -130,6 +134,7 @@ class DistributionalDQN(ResumableOffPolicy):
         self.exploration_final_eps = exploration_final_eps
         self.max_grad_norm = max_grad_norm
         self.precision = precision
+        vars(self)["risk"] = risk  # there is no policy yet for the property to set
         self.exploration_rate = 0.0
         self._exploration_ceiling = 1.0
         self._n_calls = 0
@@ -176,6 +181,7 @@ class DistributionalDQN(ResumableOffPolicy):
         policy = self.policy_class(self.observation_space, self.action_space, self.lr_schedule, **kwargs)
         assert isinstance(policy, DistributionalPolicy)
         self.policy = policy.to(self.device)
+        self.policy.risk = vars(self)["risk"]
         self.quantile_net = policy.quantile_net
         self.quantile_net_target = policy.quantile_net_target
         self.n_quantiles = policy.n_quantiles
@@ -183,6 +189,20 @@ class DistributionalDQN(ResumableOffPolicy):
         self._apply_learning_rate()
 
     # Acting
+
+    @property
+    def risk(self) -> RiskMeasure | None:
+        """What the greedy action maximises; ``None`` is the mean. It can be set on a trained model."""
+        return self.policy.risk
+
+    @risk.setter
+    def risk(self, risk: RiskMeasure | None) -> None:
+        self.policy.risk = risk
+        vars(self)["risk"] = risk  # what SB3 saves and loads
+
+    def predict_distribution(self, observation: Observation) -> ReturnDistribution:
+        """Each action's return distribution, of shape ``(n_envs, n_actions)``; one observation drops the first axis."""
+        return predict_distribution(self, observation)
 
     def predict(
         self,

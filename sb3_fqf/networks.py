@@ -15,6 +15,7 @@ from torch import nn
 from sb3_fqf.acceleration import full_precision
 from sb3_fqf.distribution import Atoms
 from sb3_fqf.preprocessing import Preprocessor
+from sb3_fqf.risk import RiskMeasure
 from sb3_fqf.saving import FORMAT_VERSION, Destination, atomic_write, check_format_version
 
 
@@ -77,9 +78,11 @@ class SavedAlone(BasePolicy):
     """A policy or network whose own ``save`` is atomic and stamps the format version."""
 
     action_space: spaces.Discrete
+    #: What the greedy action maximises; ``None`` is the mean.
+    risk: RiskMeasure | None = None
 
     def save(self, path: Destination) -> None:
-        saved = {"state_dict": self.state_dict(), "data": self._get_constructor_parameters()}
+        saved = {"state_dict": self.state_dict(), "data": self._get_constructor_parameters(), "risk": self.risk}
         with atomic_write(path) as file:
             th.save({**saved, "format_version": FORMAT_VERSION}, file)  # type: ignore[arg-type]
 
@@ -91,6 +94,7 @@ class SavedAlone(BasePolicy):
         check_format_version(saved["format_version"], "policy")
         model = cls(**saved["data"])
         model.load_state_dict(saved["state_dict"])
+        model.risk = saved["risk"]
         return model.to(get_device(device))
 
 
@@ -131,7 +135,7 @@ class DistributionalNetwork(SavedAlone):
 
     def best_actions(self, atoms: Atoms) -> th.Tensor:
         """The index of the greedy action in each state, ``(batch,)``."""
-        return atoms.mean().argmax(dim=1)
+        return (atoms.mean() if self.risk is None else self.risk.value(*atoms)).argmax(dim=1)
 
     def forward(self, obs: PyTorchObs) -> th.Tensor:
         """The atoms' values in QRDQN's layout, ``(batch, n_atoms, n_actions)``. Their plain mean is not Q."""

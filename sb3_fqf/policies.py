@@ -13,6 +13,7 @@ from sb3_fqf import checks
 from sb3_fqf.acceleration import make_optimizer
 from sb3_fqf.extractors import NatureConvolutions
 from sb3_fqf.networks import DistributionalNetwork, FQFNetwork, SavedAlone
+from sb3_fqf.risk import RiskMeasure
 
 MAX_QUANTILES = 2048
 
@@ -82,6 +83,17 @@ class DistributionalPolicy(SavedAlone):
         self.quantile_net_target.load_state_dict(self.quantile_net.state_dict())
         self.quantile_net_target.set_training_mode(False)
         self.optimizer = make_optimizer(optimizer_class, self.value_parameters(), lr_schedule(1), self.optimizer_kwargs)
+
+    @property
+    def risk(self) -> RiskMeasure | None:
+        """What the greedy action maximises, in acting and in the target; ``None`` is the mean."""
+        return self.quantile_net.risk
+
+    @risk.setter
+    def risk(self, risk: RiskMeasure | None) -> None:
+        if not (risk is None or isinstance(risk, RiskMeasure)):
+            raise ValueError(f"`risk` must be None or a measure from sb3_fqf.risk, such as CVaR(0.25), not {risk!r}")
+        self.quantile_net.risk = self.quantile_net_target.risk = risk
 
     @abstractmethod
     def make_quantile_net(self) -> DistributionalNetwork:

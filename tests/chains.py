@@ -7,6 +7,8 @@ from scipy import stats
 from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import DummyVecEnv
 
+from sb3_fqf import predict_distribution
+
 LENGTH = 4
 GAMMA = 0.9
 N_ENVS = 8
@@ -67,3 +69,28 @@ def train_on_chain(algorithm, law, scale=1.0, updates=6000, **kwargs):
     }
     model = algorithm("MlpPolicy", DummyVecEnv([lambda: Chain(rewards)] * N_ENVS), **settings | kwargs)
     return model.learn(updates * N_ENVS), GAMMA ** (LENGTH - 1) * rewards
+
+
+def errors(model, truth):
+    """W₁ and the error of the mean at START, for the worse action, in the law's deviations (or a constant's size)."""
+    z, unit = predict_distribution(model, START), truth.std() if np.ptp(truth) else truth[0]
+    return z.wasserstein(truth).max() / unit, np.abs(z.mean() - truth.mean()).max() / unit
+
+
+def best_uniform_w1(truth, n_atoms):
+    """The least W₁ that equally likely atoms can reach."""
+    return stats.wasserstein_distance(np.quantile(truth, (np.arange(n_atoms) + 0.5) / n_atoms), truth)
+
+
+def best_w1(truth, n_atoms):
+    """The least W₁ over all fractions, by dynamic programming on 1,000 quantiles."""
+    points = truth[10::20]
+    sums = np.append(0, points.cumsum())
+    start, end = np.ogrid[: len(sums), : len(sums)]
+    # Around its median, a run's absolute deviations are its upper half less its lower half.
+    half = np.maximum(end - start, 0) // 2
+    costs = np.where(start <= end, sums[end] - sums[end - half] - sums[start + half] + sums[start], np.inf)
+    least = costs[0]
+    for _ in range(n_atoms - 1):
+        least = (least[:, None] + costs).min(axis=0)
+    return least[-1] / len(points)

@@ -47,3 +47,17 @@ def weights(module):
 def observations(space, n):
     space.seed(1)
     return gym.vector.utils.batch_space(space, n).sample()
+
+
+#: The paper's loss and fraction settings.
+PAPER = {
+    "kappa": 1,
+    "fraction_lr_scale": 5e-5,
+    "boundary_share": 1,
+    "train_boundaries": False,
+    "policy_kwargs": {
+        "logit_bound": None,
+        "fraction_optimizer_class": th.optim.RMSprop,
+        "fraction_optimizer_kwargs": {"alpha": 0.95, "eps": 1e-5},
+    },
+}

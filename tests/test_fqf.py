@@ -11,19 +11,7 @@ from sb3_contrib import QRDQN
 
 from sb3_fqf import FQF
 from sb3_fqf.distribution import Atoms
-from tests.helpers import POLICIES, RandomEnv, small_model, weights
-
-PAPER = {
-    "kappa": 1,
-    "fraction_lr_scale": 5e-5,
-    "boundary_share": 1,
-    "train_boundaries": False,
-    "policy_kwargs": {
-        "logit_bound": None,
-        "fraction_optimizer_class": th.optim.RMSprop,
-        "fraction_optimizer_kwargs": {"alpha": 0.95, "eps": 1e-5},
-    },
-}
+from tests.helpers import PAPER, POLICIES, RandomEnv, small_model, weights
 
 
 def scrambled_model(**kwargs):

@@ -1,0 +1,32 @@
+"""Train FQF on CartPole, then test the final policy. Usage: python cartpole.py [seed]"""
+
+import sys
+
+from stable_baselines3.common.callbacks import EvalCallback
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.evaluation import evaluate_policy
+from stable_baselines3.common.utils import LinearSchedule
+
+from sb3_fqf import FQF
+
+seed = int(sys.argv[1]) if len(sys.argv) > 1 else 1
+model = FQF(
+    "MlpPolicy",
+    "CartPole-v1",
+    learning_rate=LinearSchedule(0.002, 0, 1),
+    batch_size=64,
+    learning_starts=1000,
+    n_steps=5,
+    train_freq=64,
+    gradient_steps=16,
+    target_update_interval=128,
+    exploration_fraction=0.2,
+    exploration_final_eps=0.05,
+    policy_kwargs={"n_quantiles": 8},
+    seed=seed,
+)
+test_env = make_vec_env("CartPole-v1", n_envs=10, seed=seed + 1000)
+model.learn(50_000, EvalCallback(test_env, n_eval_episodes=10, eval_freq=5000), progress_bar=True)
+
+score, spread = evaluate_policy(model, test_env, n_eval_episodes=100)
+print(f"Final score over 100 episodes: {score:.1f} ± {spread:.1f} (475 solves the task; 500 is the most)")
