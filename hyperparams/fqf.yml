@@ -10,13 +10,13 @@ atari:
 CartPole-v1:
   policy: MlpPolicy
   n_timesteps: 50_000
-  learning_rate: lin_0.002
-  batch_size: 64
+  learning_rate: lin_0.005
+  batch_size: 128
   learning_starts: 1000
-  n_steps: 5
-  train_freq: 64
-  gradient_steps: 16
-  target_update_interval: 128
+  n_steps: 10
+  train_freq: 256
+  gradient_steps: 64
+  target_update_interval: 256
   exploration_fraction: 0.2
-  exploration_final_eps: 0.05
-  policy_kwargs: "dict(n_quantiles=8)"
+  exploration_final_eps: 0.02
+  policy_kwargs: "dict(n_quantiles=8, net_arch=[64, 64])"
