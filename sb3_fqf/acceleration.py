@@ -12,6 +12,8 @@ PRECISIONS = ("auto", "float32", "bfloat16")
 
 # Below this many weights the casts cost more than bfloat16 saves.
 _SMALLEST_BFLOAT16_NETWORK = 100_000
+# Below this many values of ψ ⊙ φ(τ), gathering weights costs more than skipping zeros saves.
+_SMALLEST_SPARSE_PRODUCT = 400_000
 
 
 def uses_bfloat16(precision: str, device: th.device, network: nn.Module, observation_space: spaces.Space) -> bool:
@@ -46,6 +48,12 @@ def full_precision(device: th.device) -> AbstractContextManager[Any]:
     """Suspend :func:`mixed_precision`."""
     is_mixed = th.amp.is_autocast_available(device.type) and th.is_autocast_enabled(device.type)
     return th.autocast(device.type, enabled=False) if is_mixed else nullcontext()
+
+
+def skipping_zeros_pays(features: th.Tensor, taus: th.Tensor) -> bool:
+    """Whether to leave out the features that are zero in a whole batch. A GPU would have to wait for their number."""
+    is_large = taus.numel() * features.shape[1] >= _SMALLEST_SPARSE_PRODUCT
+    return is_large and features.is_cpu and features.dtype == th.float32
 
 
 def make_optimizer(

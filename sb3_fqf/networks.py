@@ -11,9 +11,11 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, create_
 from stable_baselines3.common.type_aliases import PyTorchObs
 from stable_baselines3.common.utils import get_device
 from torch import nn
+from torch.nn import functional as F
 
-from sb3_fqf.acceleration import full_precision
+from sb3_fqf.acceleration import full_precision, skipping_zeros_pays
 from sb3_fqf.distribution import Atoms
+from sb3_fqf.extractors import NatureConvolutions
 from sb3_fqf.preprocessing import Preprocessor
 from sb3_fqf.risk import RiskMeasure
 from sb3_fqf.saving import FORMAT_VERSION, Destination, atomic_write, check_format_version
@@ -52,14 +54,25 @@ class FractionProposal(nn.Module):
 
 
 class QuantileFunction(nn.Module):
-    """The quantile value network: F⁻¹(τ) = head(ψ ⊙ φ(τ)), with φ(τ) = ReLU(linear([cos kπτ]))."""
+    """The quantile value network: F⁻¹(τ) = head(ψ ⊙ φ(τ)), with φ(τ) = ReLU(linear([cos kπτ])).
+
+    :param rectified: whether ψ comes out of a ReLU. Its zeros then add nothing and pass no gradient, so features that
+        are zero in a whole batch can be left out.
+    """
 
     frequencies: th.Tensor
 
     def __init__(
-        self, features_dim: int, n_actions: int, n_cosines: int, hidden: list[int], activation_fn: type[nn.Module]
+        self,
+        features_dim: int,
+        n_actions: int,
+        n_cosines: int,
+        hidden: list[int],
+        activation_fn: type[nn.Module],
+        rectified: bool = False,
     ) -> None:
         super().__init__()
+        self.rectified = rectified
         self.register_buffer("frequencies", math.pi * th.arange(n_cosines), persistent=False)
         self.embedding = nn.Linear(n_cosines, features_dim)
         self.hidden = nn.Sequential(*create_mlp(features_dim, 0, hidden, activation_fn))
@@ -67,11 +80,27 @@ class QuantileFunction(nn.Module):
 
     def forward(self, features: th.Tensor, taus: th.Tensor) -> th.Tensor:
         """From ψ, ``(batch, features_dim)``, and τ, ``(batch, n)``, to F⁻¹(τ), ``(batch, n_actions, n)``."""
-        cosines = th.cos(taus.detach().reshape(-1, 1) * self.frequencies)
-        phi = self.embedding(cosines).relu_().view(*taus.shape, features.shape[1])
-        hidden = self.hidden(features.to(phi.dtype).unsqueeze(1) * phi)
+        cosines = th.cos(taus.detach().unsqueeze(2) * self.frequencies)
+        if self.rectified and self.hidden and skipping_zeros_pays(features, taus):
+            hidden = self._hidden_from_live_features(features, cosines)
+        else:
+            hidden = self.hidden(modulate(features, cosines, self.embedding.weight, self.embedding.bias))
         with full_precision(features.device):
             return self.output(hidden.float()).transpose(1, 2)
+
+    def _hidden_from_live_features(self, features: th.Tensor, cosines: th.Tensor) -> th.Tensor:
+        live = features.any(dim=0).nonzero().squeeze(1)
+        weight, bias = (parameter.index_select(0, live) for parameter in self.embedding.parameters())
+        first, *rest = self.hidden
+        modulated = modulate(features.index_select(1, live), cosines, weight, bias)
+        return nn.Sequential(*rest)(F.linear(modulated, first.weight.index_select(1, live), first.bias))
+
+
+def modulate(features: th.Tensor, cosines: th.Tensor, weight: th.Tensor, bias: th.Tensor) -> th.Tensor:
+    """ψ ⊙ φ(τ), ``(batch, n, features_dim)``, from ``(batch, n, n_cosines)`` and the weights of φ."""
+    phi = F.linear(cosines.flatten(0, 1), weight, bias).relu_().unflatten(0, cosines.shape[:2])
+    psi = features.to(phi.dtype).unsqueeze(1)
+    return psi * phi if th.is_grad_enabled() else phi.mul_(psi)
 
 
 class SavedAlone(BasePolicy):
@@ -120,6 +149,7 @@ class DistributionalNetwork(SavedAlone):
         self.activation_fn = activation_fn
         self.features_dim = [features_extractor.features_dim, *state_layers][-1]
         self.state_net = nn.Sequential(*create_mlp(features_extractor.features_dim, 0, state_layers, activation_fn))
+        self.rectified = activation_fn is nn.ReLU if state_layers else type(features_extractor) is NatureConvolutions
         self.preprocess = Preprocessor(observation_space, normalize_images)
 
     def encode(self, obs: PyTorchObs) -> th.Tensor:
@@ -167,7 +197,7 @@ class FQFNetwork(DistributionalNetwork):
         self.head_layers = head_layers
         self.fraction_proposal = FractionProposal(self.features_dim, n_quantiles, logit_bound)
         self.quantile_function = QuantileFunction(
-            self.features_dim, int(self.action_space.n), n_cosines, head_layers, self.activation_fn
+            self.features_dim, int(self.action_space.n), n_cosines, head_layers, self.activation_fn, self.rectified
         )
 
     def atoms(self, obs: PyTorchObs) -> Atoms:

@@ -3,8 +3,10 @@ import pytest
 import torch as th
 from gymnasium import spaces
 from torch.utils._pytree import tree_map_only
+from torch.utils.flop_counter import FlopCounterMode
 
 from sb3_fqf import FQF, acceleration
+from sb3_fqf.networks import QuantileFunction
 from tests.helpers import IMAGE, POLICIES, VECTOR, RandomEnv, observations, small_model, weights
 
 
@@ -62,6 +64,44 @@ def test_gradients_agree_with_float32_on_the_cpu(policy, device, precision):
     exact = gradient_of_one_update(policy, precision="float32")
     fast = gradient_of_one_update(policy, device=device, precision=precision)
     assert (fast - exact).norm() < 0.05 * exact.norm()
+
+
+@pytest.mark.parametrize(
+    ("policy", "policy_kwargs"),
+    [
+        ("CnnPolicy", {"net_arch": [8]}),
+        ("CnnPolicy", {"net_arch": []}),
+        ("MlpPolicy", {}),
+        ("MultiInputPolicy", {}),
+        ("MlpPolicy", {"activation_fn": th.nn.Tanh}),
+    ],
+)
+@pytest.mark.parametrize("bias", [0, -100])
+def test_skipping_zero_features_changes_no_gradient(monkeypatch, policy, policy_kwargs, bias):
+    batch = small_model(policy, learning_starts=100).learn(40).replay_buffer.sample(6)
+
+    def gradients(threshold):
+        monkeypatch.setattr(acceleration, "_SMALLEST_SPARSE_PRODUCT", threshold)
+        model = small_model(policy, policy_kwargs=policy_kwargs)
+        net = model.quantile_net
+        last_layer = net.state_net[0] if net.state_layers else net.features_extractor.cnn[4]
+        # Three features are zero for certain, and with the large bias all are.
+        last_layer.bias.data.add_(bias)[:3], last_layer.weight.data[:3] = 0, 0
+        model._update(batch)
+        return [parameter.grad for parameter in net.parameters()]
+
+    th.testing.assert_close(gradients(threshold=0), gradients(threshold=np.inf))
+
+
+def test_zero_features_cost_no_arithmetic():
+    net = QuantileFunction(3136, 6, 64, [512], th.nn.ReLU, rectified=True)
+
+    def flops(n_live):
+        with FlopCounterMode(display=False) as counter:
+            net((th.arange(3136) < n_live).float().expand(4, -1), th.rand(4, 32))
+        return counter.get_total_flops()
+
+    assert flops(n_live=300) == 2 * 4 * 32 * (300 * (64 + 512) + 512 * 6)
 
 
 @pytest.mark.parametrize("policy", POLICIES)

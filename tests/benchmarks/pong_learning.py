@@ -4,7 +4,7 @@ import argparse
 
 import ale_py  # noqa: F401  (registers the games)
 import torch as th
-from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.callbacks import BaseCallback, CheckpointCallback
 from stable_baselines3.common.env_util import make_atari_env
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import VecFrameStack
@@ -12,6 +12,7 @@ from stable_baselines3.common.vec_env import VecFrameStack
 from sb3_fqf import FQF
 
 GAMES = 4
+REPORT_EVERY = 50_000
 LOGGED = ("mean_q", "fraction_entropy", "fraction_max_prob", "crossed_quantiles")
 
 
@@ -21,7 +22,7 @@ def pong(n_envs, seed, **wrapper_kwargs):
 
 class Report(BaseCallback):
     def _on_step(self):
-        if self.num_timesteps % 50_000 == 0:
+        if self.num_timesteps % REPORT_EVERY == 0:
             env = pong(GAMES, self.model.seed + self.num_timesteps, terminal_on_life_loss=False, clip_reward=False)
             training_rate, self.model.exploration_rate = self.model.exploration_rate, 0.005
             mean, std = evaluate_policy(self.model, env, GAMES, deterministic=False)
@@ -33,10 +34,10 @@ class Report(BaseCallback):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=500_000)
+    parser.add_argument("--steps", type=int, default=1_000_000)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--threads", type=int, default=1)
-    parser.add_argument("--save", help="where to save the trained model")
+    parser.add_argument("--checkpoints", help="a folder for the model at each report")
     args = parser.parse_args()
     th.set_num_threads(args.threads)
     model = FQF(
@@ -53,6 +54,5 @@ if __name__ == "__main__":
         seed=args.seed,
     )
     print("steps", "score", "score_std", *LOGGED, sep=",")
-    model.learn(args.steps, Report(), log_interval=None)
-    if args.save:
-        model.save(args.save)
+    checkpoints = [CheckpointCallback(REPORT_EVERY // model.n_envs, args.checkpoints)] if args.checkpoints else []
+    model.learn(args.steps, [*checkpoints, Report()], log_interval=None)
