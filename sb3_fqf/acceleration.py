@@ -1,4 +1,4 @@
-"""Choosing and applying the arithmetic's precision, and the fastest form of an optimizer."""
+"""The same arithmetic in less time: lower precision, skipped zeros and fused optimizers."""
 
 from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
@@ -7,6 +7,7 @@ from typing import Any
 import torch as th
 from gymnasium import spaces
 from torch import nn
+from torch.nn import functional as F
 
 PRECISIONS = ("auto", "float32", "bfloat16")
 
@@ -54,6 +55,28 @@ def skipping_zeros_pays(features: th.Tensor, taus: th.Tensor) -> bool:
     """Whether to leave out the features that are zero in a whole batch. A GPU would have to wait for their number."""
     is_large = taus.numel() * features.shape[1] >= _SMALLEST_SPARSE_PRODUCT
     return is_large and features.is_cpu and features.dtype == th.float32
+
+
+class LinearBeforeReLU(th.autograd.Function):
+    """``F.linear`` on rows, whose backward pass leaves out the units that no gradient reaches in a whole batch."""
+
+    @staticmethod
+    def forward(ctx: Any, inputs: th.Tensor, weight: th.Tensor, bias: th.Tensor) -> th.Tensor:
+        ctx.save_for_backward(inputs, weight)
+        return F.linear(inputs, weight, bias)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: th.Tensor) -> tuple[th.Tensor, th.Tensor, th.Tensor]:
+        inputs, weight = ctx.saved_tensors
+        live = live_columns(gradient)
+        part = gradient.index_select(1, live)
+        weight_gradient = th.zeros_like(weight).index_copy_(0, live, part.T @ inputs)
+        return part @ weight.index_select(0, live), weight_gradient, gradient.sum(dim=0)
+
+
+def live_columns(rows: th.Tensor) -> th.Tensor:
+    """The indices of the columns that are not all zero."""
+    return rows.abs().amax(dim=0).nonzero().squeeze(1)
 
 
 def make_optimizer(

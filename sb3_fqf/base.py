@@ -22,7 +22,7 @@ from stable_baselines3.common.utils import LinearSchedule, update_learning_rate
 from sb3_fqf import checks
 from sb3_fqf.acceleration import mixed_precision, uses_bfloat16
 from sb3_fqf.distribution import Atoms, ReturnDistribution
-from sb3_fqf.inference import predict_distribution
+from sb3_fqf.inference import as_tensors, predict_distribution
 from sb3_fqf.off_policy import Observation, ResumableOffPolicy
 from sb3_fqf.policies import DistributionalPolicy
 from sb3_fqf.risk import RiskMeasure
@@ -215,10 +215,15 @@ class DistributionalDQN(ResumableOffPolicy):
 
         :return: the actions, and ``state`` as it came
         """
-        actions, state = self.policy.predict(observation, state, episode_start, deterministic)
-        if not deterministic:
-            explores = np.random.random(actions.shape) < self.exploration_rate
-            actions[explores] = self.action_space.start + np.random.randint(self.action_space.n, size=explores.sum())
+        if deterministic:
+            return self.policy.predict(observation, state, episode_start, deterministic)
+        obs, is_batch = as_tensors(self.policy, observation)
+        shape = (next(iter(obs.values())) if isinstance(obs, dict) else obs).shape[:1] if is_batch else ()
+        explores = np.asarray(np.random.random(shape) < self.exploration_rate)
+        actions = np.zeros(shape, np.int64)
+        if not explores.all():
+            actions, state = self.policy.predict(observation, state, episode_start, deterministic)
+        actions[explores] = self.action_space.start + np.random.randint(self.action_space.n, size=explores.sum())
         return actions, state
 
     def _sample_action(

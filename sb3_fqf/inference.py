@@ -4,6 +4,7 @@ import numpy as np
 import torch as th
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.type_aliases import PyTorchObs
 
 from sb3_fqf import checks
 from sb3_fqf.distribution import ReturnDistribution
@@ -22,14 +23,19 @@ def predict_distribution(
     network = getattr(model, "quantile_net", None)
     if not isinstance(network, BasePolicy):
         raise TypeError(f"{type(model).__name__} learns no return distribution")
-    if isinstance(observation, tuple) and isinstance(observation[-1], dict):
-        raise ValueError("The observation is Gymnasium's `(obs, info)` pair. Pass only `obs`.")
+    obs, is_batch = as_tensors(network, observation)
     if not checks.all_finite(observation):
         raise ValueError("The observation holds a NaN or an infinity")
     network.set_training_mode(False)
-    obs, is_batch = network.obs_to_tensor(observation)
     if isinstance(network, DistributionalNetwork):
         distribution = ReturnDistribution(*(tensor.cpu().numpy() for tensor in network.atoms(obs)))
     else:
         distribution = ReturnDistribution(network(obs).transpose(1, 2).cpu().numpy())
     return distribution if is_batch else distribution[0]
+
+
+def as_tensors(policy: BasePolicy, observation: np.ndarray | dict[str, np.ndarray]) -> tuple[PyTorchObs, bool]:
+    """The observation as a batch of tensors, and whether it was a batch already."""
+    if isinstance(observation, tuple) and isinstance(observation[-1], dict):
+        raise ValueError("The observation is Gymnasium's `(obs, info)` pair. Pass only `obs`.")
+    return policy.obs_to_tensor(observation)

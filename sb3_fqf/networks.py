@@ -13,7 +13,7 @@ from stable_baselines3.common.utils import get_device
 from torch import nn
 from torch.nn import functional as F
 
-from sb3_fqf.acceleration import full_precision, skipping_zeros_pays
+from sb3_fqf.acceleration import LinearBeforeReLU, full_precision, live_columns, skipping_zeros_pays
 from sb3_fqf.distribution import Atoms
 from sb3_fqf.extractors import NatureConvolutions
 from sb3_fqf.preprocessing import Preprocessor
@@ -89,11 +89,12 @@ class QuantileFunction(nn.Module):
             return self.output(hidden.float()).transpose(1, 2)
 
     def _hidden_from_live_features(self, features: th.Tensor, cosines: th.Tensor) -> th.Tensor:
-        live = features.any(dim=0).nonzero().squeeze(1)
+        live = live_columns(features)
         weight, bias = (parameter.index_select(0, live) for parameter in self.embedding.parameters())
         first, *rest = self.hidden
         modulated = modulate(features.index_select(1, live), cosines, weight, bias)
-        return nn.Sequential(*rest)(F.linear(modulated, first.weight.index_select(1, live), first.bias))
+        hidden = LinearBeforeReLU.apply(modulated.flatten(0, 1), first.weight.index_select(1, live), first.bias)
+        return nn.Sequential(*rest)(hidden).unflatten(0, cosines.shape[:2])
 
 
 def modulate(features: th.Tensor, cosines: th.Tensor, weight: th.Tensor, bias: th.Tensor) -> th.Tensor:

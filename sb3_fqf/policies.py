@@ -130,7 +130,8 @@ class DistributionalPolicy(SavedAlone):
 
     def set_training_mode(self, mode: bool) -> None:
         """Switch batch norm and dropout of the online network. The target always evaluates."""
-        self.quantile_net.set_training_mode(mode)
+        if mode != self.quantile_net.training:  # walking the modules at every step would slow small networks
+            self.quantile_net.set_training_mode(mode)
         self.training = mode
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
