@@ -36,7 +36,7 @@ class DistributionalPolicy(SavedAlone):
     """
 
     default_extractor: ClassVar[type[BaseFeaturesExtractor]] = FlattenExtractor
-    default_net_arch: ClassVar[tuple[int, ...]] = (128, 64)
+    default_net_arch: ClassVar[tuple[int, ...]] = (256, 64)
     # ψ ⊙ φ(τ) needs learned features: on a raw observation of zeros it could not depend on τ.
     min_state_layers: ClassVar[int] = 1
 

@@ -60,7 +60,6 @@ def train_on_chain(algorithm, law, scale=1.0, updates=6000, **kwargs):
     rewards = np.sort(scale * LAWS[law](GRID))
     settings = {
         "learning_rate": LinearSchedule(1e-3, 0, 1),
-        "batch_size": 64,
         "gamma": GAMMA,
         "train_freq": 1,
         "target_update_interval": 50 * N_ENVS,

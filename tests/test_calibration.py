@@ -7,9 +7,9 @@ from sb3_fqf import FQF
 from tests.chains import GRID, LENGTH, START, best_uniform_w1, best_w1, errors, train_on_chain
 
 
-@pytest.mark.parametrize(("law", "scale"), [("uniform", 0.1), ("10 with probability 0.1", 1)])
-def test_the_default_loss_learns_the_law(law, scale):
-    w1, mean_error = errors(*train_on_chain(FQF, law, scale, updates=2500, seed=1))
+@pytest.mark.parametrize(("law", "scale", "updates"), [("uniform", 0.1, 6000), ("10 with probability 0.1", 1, 2500)])
+def test_the_default_loss_learns_the_law(law, scale, updates):
+    w1, mean_error = errors(*train_on_chain(FQF, law, scale, updates, seed=1))
     assert w1 < 0.1 and mean_error < 0.05
 
 

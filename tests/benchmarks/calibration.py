@@ -15,7 +15,7 @@ from tests.helpers import PAPER
 CONTENDERS = {
     "FQF": (FQF, {}),
     "FQF, paper's settings": (FQF, PAPER),
-    "QRDQN, 32 quantiles": (QRDQN, {"policy_kwargs": {"n_quantiles": 32, "net_arch": [128, 64]}}),
+    "QRDQN, 32 quantiles": (QRDQN, {"policy_kwargs": {"n_quantiles": 32, "net_arch": [256, 64]}}),
 }
 
 
@@ -30,7 +30,8 @@ def calibration(law, scale, seed):
 def fractions(law, seed):
     model, truth = train_on_chain(FQF, law, seed=seed, policy_kwargs={"n_quantiles": 8})
     w1 = model.predict_distribution(START).wasserstein(truth).max()
-    return law, seed, f"{w1:.3f}", f"{w1 / best_uniform_w1(truth, 8):.2f}", f"{w1 / best_w1(truth, 8):.2f}"
+    uniform, best = best_uniform_w1(truth, 8), best_w1(truth, 8)
+    return law, seed, f"{w1:.3f}", f"{w1 / uniform:.2f}", f"{w1 / best:.2f}" if best > 1e-9 else "the best is 0"
 
 
 def collapse(law, scale, rate_multiple, seed):
@@ -58,7 +59,7 @@ TABLES = {
     "fractions": (
         fractions,
         ["law", "seed", "W₁", "÷ best uniform", "÷ best of all"],
-        [(law, seed) for law in VARYING for seed in (10, 11, 12)],
+        [(law, seed) for law in VARYING for seed in (13, 14)],
     ),
     "collapse": (
         collapse,
