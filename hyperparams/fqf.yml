@@ -1,5 +1,17 @@
 # Hyperparameters in RL Zoo's format. Whatever is not listed keeps FQF's default.
 
+# Any environment that is not listed below and is not an Atari game.
+default:
+  policy: MlpPolicy
+  n_timesteps: 500_000
+  learning_rate: lin_0.001
+  buffer_size: 100_000
+  batch_size: 64
+  learning_starts: 1000
+  n_steps: 3
+  target_update_interval: 1000
+  exploration_final_eps: 0.05
+
 atari:
   env_wrapper:
     - stable_baselines3.common.atari_wrappers.AtariWrapper
@@ -9,14 +21,61 @@ atari:
 
 CartPole-v1:
   policy: MlpPolicy
-  n_timesteps: 50_000
-  learning_rate: lin_0.005
+  n_timesteps: 160_000
+  n_envs: 8
+  learning_rate: lin_0.003
   batch_size: 128
   learning_starts: 1000
-  n_steps: 10
-  train_freq: 256
-  gradient_steps: 64
-  target_update_interval: 256
+  n_steps: 20
+  train_freq: 8
+  gradient_steps: 4
+  target_update_interval: 512
   exploration_fraction: 0.2
-  exploration_final_eps: 0.02
+  exploration_final_eps: 0.1
   policy_kwargs: "dict(n_quantiles=8, net_arch=[64, 64])"
+
+Acrobot-v1: &control
+  policy: MlpPolicy
+  n_timesteps: 100_000
+  n_envs: 4
+  learning_rate: lin_0.002
+  batch_size: 128
+  learning_starts: 1000
+  n_steps: 5
+  train_freq: 1
+  target_update_interval: 250
+  exploration_fraction: 0.15
+  exploration_final_eps: 0.05
+  policy_kwargs: "dict(n_quantiles=8, net_arch=[128, 128, 64])"
+
+MountainCar-v0:
+  <<: *control
+  n_timesteps: 120_000
+  normalize: "dict(norm_reward=False)"
+  gamma: 0.98
+  target_update_interval: 600
+
+LunarLander-v3:
+  <<: *control
+  gamma: 0.995
+  n_steps: 10
+
+# The -v1 ids have each game's own actions, and the -v0 ids all six.
+MinAtar/Breakout-v1: &minatar
+  policy: sb3_fqf.minatar.MinAtarPolicy
+  n_timesteps: 1_000_000
+  n_envs: 4
+  learning_rate: 0.00025
+  buffer_size: 100_000
+  learning_starts: 5000
+  train_freq: 1
+  target_update_interval: 1000
+MinAtar/Asterix-v1: *minatar
+MinAtar/Freeway-v1: *minatar
+MinAtar/Seaquest-v1: *minatar
+MinAtar/SpaceInvaders-v1: *minatar
+MinAtar/Asterix-v0: *minatar
+MinAtar/Breakout-v0: *minatar
+MinAtar/Freeway-v0: *minatar
+MinAtar/Seaquest-v0: *minatar
+MinAtar/SpaceInvaders-v0: *minatar

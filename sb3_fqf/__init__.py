@@ -1,20 +1,39 @@
 """FQF (Fully Parameterized Quantile Function) for Stable-Baselines3."""
 
-from importlib.metadata import version
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
-from sb3_fqf.distribution import ReturnDistribution
-from sb3_fqf.fqf import FQF
-from sb3_fqf.inference import predict_distribution
-from sb3_fqf.policies import CnnPolicy, MlpPolicy, MultiInputPolicy
-from sb3_fqf.replay import CompactReplayBuffer
+if TYPE_CHECKING:
+    from sb3_fqf.checkpoints import learn_resumably as learn_resumably
+    from sb3_fqf.distribution import ReturnDistribution as ReturnDistribution
+    from sb3_fqf.fqf import FQF as FQF
+    from sb3_fqf.inference import predict_distribution as predict_distribution
+    from sb3_fqf.policies import CnnPolicy as CnnPolicy
+    from sb3_fqf.policies import MlpPolicy as MlpPolicy
+    from sb3_fqf.policies import MultiInputPolicy as MultiInputPolicy
+    from sb3_fqf.replay import CompactReplayBuffer as CompactReplayBuffer
 
-__version__ = version("sb3_fqf")
-__all__ = [
-    "FQF",
-    "CnnPolicy",
-    "CompactReplayBuffer",
-    "MlpPolicy",
-    "MultiInputPolicy",
-    "ReturnDistribution",
-    "predict_distribution",
-]
+__version__ = "0.1.0"
+
+# Each name is imported on first use, so that `sb3-fqf --help` does not wait for PyTorch.
+_MODULES = {
+    "FQF": "fqf",
+    "CnnPolicy": "policies",
+    "CompactReplayBuffer": "replay",
+    "MlpPolicy": "policies",
+    "MultiInputPolicy": "policies",
+    "ReturnDistribution": "distribution",
+    "learn_resumably": "checkpoints",
+    "predict_distribution": "inference",
+}
+__all__ = list(_MODULES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted([*globals(), *__all__])

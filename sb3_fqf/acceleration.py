@@ -53,6 +53,8 @@ def full_precision(device: th.device) -> AbstractContextManager[Any]:
 
 def skipping_zeros_pays(features: th.Tensor, taus: th.Tensor) -> bool:
     """Whether to leave out the features that are zero in a whole batch. A GPU would have to wait for their number."""
+    if th.compiler.is_compiling():  # a traced graph needs shapes that do not depend on the data
+        return False
     is_large = taus.numel() * features.shape[1] >= _SMALLEST_SPARSE_PRODUCT
     return is_large and features.is_cpu and features.dtype == th.float32
 

@@ -22,18 +22,19 @@ from stable_baselines3.common.utils import LinearSchedule, update_learning_rate
 from sb3_fqf import checks
 from sb3_fqf.acceleration import mixed_precision, uses_bfloat16
 from sb3_fqf.distribution import Atoms, ReturnDistribution
+from sb3_fqf.hub_methods import HubMethods
 from sb3_fqf.inference import as_tensors, predict_distribution
 from sb3_fqf.off_policy import Observation, ResumableOffPolicy
 from sb3_fqf.policies import DistributionalPolicy
 from sb3_fqf.risk import RiskMeasure
-from sb3_fqf.saving import FORMAT_VERSION, check_format_version
+from sb3_fqf.saving import FORMAT_VERSION
 
 Batch = ReplayBufferSamples | DictReplayBufferSamples
 #: Scalars to log under ``train/``. They stay on the device until the updates are over.
 Statistics = dict[str, th.Tensor]
 
 
-class DistributionalDQN(ResumableOffPolicy):
+class DistributionalDQN(HubMethods, ResumableOffPolicy):
     """Distributional Q-learning, complete except for its loss. The positional arguments are QRDQN's.
 
     :param policy: ``"MlpPolicy"``, ``"CnnPolicy"``, ``"MultiInputPolicy"`` or a policy class
@@ -143,12 +144,11 @@ class DistributionalDQN(ResumableOffPolicy):
 
     def _check_arguments(self) -> None:
         """Runs on loading too, after the file's values and the caller's overrides are in place."""
-        check_format_version(self.format_version, "model")
         self.format_version = FORMAT_VERSION
         if not issubclass(self.policy_class, self.policy_base):
             raise ValueError(
                 f"{type(self).__name__} cannot use {self.policy_class.__module__}.{self.policy_class.__name__}: "
-                "that policy, or the file that holds it, belongs to another algorithm"
+                "that policy belongs to another algorithm"
             )
         for name in ("buffer_size", "batch_size", "n_steps", "target_update_interval"):
             setattr(self, name, checks.integer(name, getattr(self, name)))
@@ -257,13 +257,9 @@ class DistributionalDQN(ResumableOffPolicy):
 
     def train(self, gradient_steps: int, batch_size: int = 100) -> None:
         """Make ``gradient_steps`` updates and log the means of their statistics."""
-        assert self.replay_buffer is not None
         self.policy.set_training_mode(True)
         self.logger.record("train/learning_rate", self._apply_learning_rate())
-        updates = [
-            self._update(self.replay_buffer.sample(batch_size, env=self._vec_normalize_env))
-            for _ in range(gradient_steps)
-        ]
+        updates = [self._update(self._sample_batch(batch_size)) for _ in range(gradient_steps)]
         self._n_updates += gradient_steps
         self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
         if updates:
@@ -312,7 +308,7 @@ class DistributionalDQN(ResumableOffPolicy):
     # Saving
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "quantile_net", "quantile_net_target", "uses_bfloat16"]
+        return [*super()._excluded_save_params(), "quantile_net", "quantile_net_target", "uses_bfloat16", "_wrappers"]
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
         return ["policy", "policy.optimizer"], []

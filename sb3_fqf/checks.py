@@ -1,6 +1,8 @@
 """Argument checks whose errors name the argument, what it must be and what it was."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from numbers import Real
 from typing import Any
 
@@ -37,3 +39,13 @@ def all_finite(value: Any) -> bool:
         return all(map(all_finite, value.values()))
     array = np.asarray(value)
     return array.dtype.kind != "f" or bool(np.isfinite(array).all())
+
+
+@contextmanager
+def needs_extra(extra: str) -> Iterator[None]:
+    """Around imports: say which of the package's extras holds a missing module."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        message = f'{error}. It comes with the {extra} extra: pip install "sb3_fqf[{extra}]"'
+        raise ModuleNotFoundError(message, name=error.name) from error

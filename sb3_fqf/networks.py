@@ -18,7 +18,7 @@ from sb3_fqf.distribution import Atoms
 from sb3_fqf.extractors import NatureConvolutions
 from sb3_fqf.preprocessing import Preprocessor
 from sb3_fqf.risk import RiskMeasure
-from sb3_fqf.saving import FORMAT_VERSION, Destination, atomic_write, check_format_version
+from sb3_fqf.saving import FORMAT_VERSION, Destination, atomic_write, check_format_version, open_zip
 
 
 class Fractions(NamedTuple):
@@ -92,6 +92,7 @@ class QuantileFunction(nn.Module):
         live = live_columns(features)
         weight, bias = (parameter.index_select(0, live) for parameter in self.embedding.parameters())
         first, *rest = self.hidden
+        assert isinstance(first, nn.Linear)
         modulated = modulate(features.index_select(1, live), cosines, weight, bias)
         hidden = LinearBeforeReLU.apply(modulated.flatten(0, 1), first.weight.index_select(1, live), first.bias)
         return nn.Sequential(*rest)(hidden).unflatten(0, cosines.shape[:2])
@@ -118,7 +119,8 @@ class SavedAlone(BasePolicy):
 
     @classmethod
     def load(cls, path: str, device: th.device | str = "auto") -> Any:
-        saved = th.load(path, map_location="cpu", weights_only=False)
+        with open_zip(path, "saved policy"):  # PyTorch's own error for a truncated file does not say so
+            saved = th.load(path, map_location="cpu", weights_only=False)
         if "format_version" not in saved:
             raise ValueError(f"{path} was not saved by a policy or network of sb3_fqf")
         check_format_version(saved["format_version"], "policy")

@@ -2,17 +2,22 @@
 
 import warnings
 from collections.abc import Iterable
+from contextlib import ExitStack
+from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, TypeVar
 
 import numpy as np
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+from stable_baselines3.common.preprocessing import get_obs_shape
+from stable_baselines3.common.save_util import open_path
 from stable_baselines3.common.type_aliases import MaybeCallback, TrainFreq
 from stable_baselines3.her import HerReplayBuffer
 
 from sb3_fqf import checks
 from sb3_fqf.replay.buffer import N_STEP_BUFFERS, CompactReplayBuffer, check_compatible, cut_trajectories
-from sb3_fqf.saving import Destination, atomic_write
+from sb3_fqf.saving import Destination, atomic_write, check_model_file, reading
 
 Self = TypeVar("Self", bound="ResumableOffPolicy")
 Observation = np.ndarray | dict[str, np.ndarray]
@@ -110,9 +115,29 @@ class ResumableOffPolicy(OffPolicyAlgorithm):
         for obs in (new_obs, *(info.get("terminal_observation") for info in infos)):
             self._require_finite("observation", obs)
         self._require_finite("reward", reward)
-        if self._vec_normalize_env is not None:
-            self._require_finite("reward", self._vec_normalize_env.get_original_reward())
-        super()._store_transition(replay_buffer, buffer_action, new_obs, reward, dones, infos)
+        normalizer = self._vec_normalize_env
+        if normalizer is not None:
+            reward = normalizer.get_original_reward()
+            self._require_finite("reward", reward)
+        try:
+            self._vec_normalize_env = normalizer if self._stores_raw_observations() else None
+            super()._store_transition(replay_buffer, buffer_action, new_obs, reward, dones, infos)
+        finally:
+            self._vec_normalize_env = normalizer
+
+    def _stores_raw_observations(self) -> bool:
+        """SB3 stores what enters ``VecNormalize``, which is wrong if stacking or transposition comes after it."""
+        normalizer = self._vec_normalize_env
+        return normalizer is not None and get_obs_shape(normalizer.observation_space) == get_obs_shape(
+            self.observation_space
+        )
+
+    def _sample_batch(self, batch_size: int) -> Any:
+        assert self.replay_buffer is not None
+        normalizer: Any = self._vec_normalize_env
+        if normalizer is not None and not self._stores_raw_observations():
+            normalizer = SimpleNamespace(normalize_obs=lambda obs: obs, normalize_reward=normalizer.normalize_reward)
+        return self.replay_buffer.sample(batch_size, env=normalizer)
 
     def _require_finite(self, what: str, value: Any) -> None:
         if not checks.all_finite(value):
@@ -127,7 +152,14 @@ class ResumableOffPolicy(OffPolicyAlgorithm):
     ) -> None:
         """Save the model as SB3's zip. An earlier file at ``path`` stays whole until the new one is."""
         with atomic_write(path, ".zip") as file:
-            super().save(file, exclude, include)
+            super().save(file, exclude, [*(include or ()), "format_version"])
+
+    @classmethod
+    def load(cls: type[Self], path: Destination, *args: Any, **kwargs: Any) -> Self:
+        """Load a zip that ``save`` wrote. The arguments are SB3's. It unpickles, so load only what you trust."""
+        check_model_file(path)
+        with reading(path, "saved model"):
+            return super().load(path, *args, **kwargs)
 
     def save_replay_buffer(self, path: Destination) -> None:
         """Save the replay buffer. An earlier file at ``path`` stays whole until the new one is."""
@@ -138,7 +170,12 @@ class ResumableOffPolicy(OffPolicyAlgorithm):
         """Load a replay buffer, which takes this model's ``n_steps`` and ``gamma``. On an error the old one stays."""
         previous = self.replay_buffer
         try:
-            super().load_replay_buffer(path, truncate_last_traj)
+            with reading(path, "replay buffer"), ExitStack() as files:
+                # SB3 leaves a file open when it cannot read it.
+                file = (
+                    files.enter_context(open_path(path, "r", suffix="pkl")) if isinstance(path, (str, Path)) else path
+                )
+                super().load_replay_buffer(file, truncate_last_traj)
             assert self.replay_buffer is not None
             check_compatible(self.replay_buffer, self.observation_space, self.action_space, self.n_envs)
         except BaseException:

@@ -210,7 +210,7 @@ MlpPolicy = FQFPolicy
 class CnnPolicy(FQFPolicy):
     """FQF's policy for images. By default it is the paper's network."""
 
-    default_extractor = NatureConvolutions
+    default_extractor: ClassVar[type[BaseFeaturesExtractor]] = NatureConvolutions
     default_net_arch = (512,)
     min_state_layers = 0
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch as th
+from gymnasium import spaces
 from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.buffers import DictReplayBuffer, ReplayBuffer
 from stable_baselines3.common.callbacks import CheckpointCallback, EvalCallback
@@ -10,7 +11,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.envs import BitFlippingEnv
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.monitor import Monitor
-from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecNormalize
+from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecFrameStack, VecNormalize
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from sb3_fqf import FQF
@@ -109,3 +110,15 @@ def test_set_env_moves_training_to_the_new_environment():
 @pytest.mark.parametrize(("train_freq", "gradient_steps", "updates"), [((1, "episode"), -1, 28), (5, 3, 15), (4, 0, 0)])
 def test_train_freq_and_gradient_steps(train_freq, gradient_steps, updates):
     assert small_model(train_freq=train_freq, gradient_steps=gradient_steps).learn(35)._n_updates == updates
+
+
+@pytest.mark.parametrize("stacks", [False, True])
+def test_wrappers_outside_vec_normalize_leave_the_stored_observations_as_seen(stacks):
+    space = spaces.Box(-1, 1, (5,)) if stacks else spaces.Box(0, 255, (40, 36, 3), np.uint8)
+    env = VecNormalize(DummyVecEnv([lambda: RandomEnv(space, length=99)]), norm_obs=stacks)
+    model, seen = small_model("MlpPolicy", VecFrameStack(env, 2) if stacks else env), []
+    model.learn(20, lambda variables, _: seen.append(variables["new_obs"].copy()) or True)
+    np.testing.assert_array_equal(model.replay_buffer.next_observations[:20], seen)
+    batch = model._sample_batch(6)
+    assert all(any(np.array_equal(obs, each[0]) for each in seen) for obs in batch.next_observations.numpy())
+    np.testing.assert_allclose(batch.rewards, env.normalize_reward(np.ones((6, 1))), rtol=1e-6)

@@ -57,7 +57,7 @@ def test_a_newer_or_foreign_file_is_refused(tmp_path):
     with pytest.raises(ValueError, match="Upgrade sb3_fqf"):
         FQF.load(tmp_path / "newer")
     QRDQN("MlpPolicy", RandomEnv()).save(tmp_path / "qrdqn")
-    with pytest.raises(ValueError, match=r"QRDQNPolicy.*another algorithm"):
+    with pytest.raises(ValueError, match=r"another algorithm.*sb3_contrib.qrdqn"):
         FQF.load(tmp_path / "qrdqn")
 
 
@@ -81,3 +81,16 @@ def test_a_write_keeps_links_and_permissions(tmp_path):
     with atomic_write(link) as file:
         file.write(b"new")
     assert link.is_symlink() and real.read_bytes() == b"new" and real.stat().st_mode & 0o777 == 0o600
+
+
+def test_truncated_files_say_so(tmp_path):
+    model = small_model().learn(20)
+    for save, load in [
+        (model.save, FQF.load),
+        (model.save_replay_buffer, model.load_replay_buffer),
+        (model.policy.save, type(model.policy).load),
+    ]:
+        save(path := tmp_path / "saved.bin")
+        path.write_bytes(path.read_bytes()[:-300])
+        with pytest.raises(ValueError, match=r"saved\.bin is truncated"):
+            load(path)

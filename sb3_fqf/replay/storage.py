@@ -58,7 +58,9 @@ class PlaneCodec:
         self.background = b""
 
     def split(self, image: np.ndarray) -> list[bytes]:
-        image = np.asarray(image, self.dtype).reshape(self.shape)
+        image = np.asarray(image, self.dtype)
+        if image.shape != self.shape:
+            raise ValueError(f"The replay buffer got an image of shape {image.shape}, but its space has {self.shape}")
         if self.channels_last:
             image = image.transpose(2, 0, 1)
         return [plane.tobytes() for plane in image.reshape(self.n_planes, -1)]
@@ -151,7 +153,7 @@ class FrameStore:
         self.codec.background = state["background"]
         self.observations.packed, self.next_observations.packed = state["observations"], state["next_observations"]
         self._latest = [
-            (self.codec.split(self.codec.unpack([packed])) if packed else [], packed) for packed in state["latest"]
+            (self.codec.split(self.codec.unpack([packed])[0]) if packed else [], packed) for packed in state["latest"]
         ]
 
 

@@ -1,0 +1,154 @@
+"""Zoo's training, with checkpoints and ``--resume``."""
+
+import argparse
+import itertools
+import shutil
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any
+
+import yaml
+from rl_zoo3 import ALGOS, get_latest_run_id
+from rl_zoo3.exp_manager import ExperimentManager
+from stable_baselines3.common.base_class import BaseAlgorithm
+
+from sb3_fqf import checks
+from sb3_fqf.checkpoints.files import checkpoint_paths, newest_checkpoint
+from sb3_fqf.checkpoints.training import learn_resumably, sole_use_of
+from sb3_fqf.saving import FORMAT_VERSION, check_format_version, read_json, write_json
+from sb3_fqf.zoo.hyperparameters import is_ours
+from sb3_fqf.zoo.workarounds import spread_env_kwargs
+
+_RECORD = "run.json"
+#: The flags that make one command another run. The rest, such as the device, may change when a run is resumed.
+_IDENTITY = ("env", "hyperparams", "conf_file", "env_kwargs", "trained_agent", "study_name", "trial_id")
+
+
+class ResumableExperiment(ExperimentManager):
+    """Zoo's manager. This package's algorithms always keep checkpoints, and Zoo's own do with ``--resume``."""
+
+    def __init__(self, args: argparse.Namespace, *others: Any, **kwargs: Any) -> None:
+        super().__init__(args, *others, **kwargs)
+        self.resumes = getattr(args, "resume", False)
+        self.keeps_checkpoints = (self.resumes or is_ours(self.algo)) and not self.optimize_hyperparameters
+        if self.resumes and self.optimize_hyperparameters:
+            raise ValueError("--resume is for training. A search carries on through --storage and --study-name.")
+        self.minutes = checks.number("--checkpoint-minutes", getattr(args, "checkpoint_minutes", 10), above=True)
+        self.every_steps = self.save_freq if self.save_freq > 0 else None
+        # Zoo has by now drawn a seed if none was given, so the command's own is in `given_seed`.
+        command = {name: repr(getattr(args, name, None)) for name in _IDENTITY}
+        self.record: dict[str, Any] = {"command": command | {"seed": getattr(args, "given_seed", self.seed)}}
+        self.uuid = kwargs.get("uuid_str", "")
+        self.is_new = True
+        self._cleanups = ExitStack()
+
+    def setup_experiment(self) -> Any:
+        with self._cleanups:
+            if self.resumes:
+                self._find_earlier_run()
+            if self.record.get("is_finished"):
+                print(f"{self.save_path} has finished its {self.record['n_timesteps']:,} steps. -i trains it further.")
+                self._remove_checkpoints()
+                return None, {}
+            prepared = super().setup_experiment()
+            later = self._cleanups.pop_all()
+        self._cleanups = later
+        return prepared
+
+    def _find_earlier_run(self) -> None:
+        records = Path(self.log_path).glob(f"*/{_RECORD}")
+        for path in sorted(records, key=lambda path: (len(path.parent.name), path), reverse=True):
+            if not path.parent.name.startswith(f"{self.env_name}_"):
+                continue
+            record = read_json(path)
+            check_format_version(record["format_version"], "run")
+            if record["command"] == self.record["command"]:
+                self._use_folder(path.parent)
+                self.record, self.is_new = read_json(path), False  # again, now that nothing else can finish it
+                break
+        if self.is_new or self.record["is_finished"]:
+            return
+        # Checked now, because making the environments empties their logs.
+        checkpoint = newest_checkpoint(Path(self.save_path), ALGOS[self.algo])
+        self.seed, self.n_timesteps = self.record["seed"], self.record["n_timesteps"]
+        start = checkpoint.path if checkpoint else f"the start, as {self.save_path} has no checkpoint,"
+        print(f"Resuming from {start} with the seed ({self.seed}) and the {self.n_timesteps:,} steps first asked for")
+
+    def _use_folder(self, folder: Path) -> None:
+        self._cleanups.enter_context(sole_use_of(folder))
+        self.save_path, self.params_path = str(folder), str(folder / self.env_name)
+
+    def create_log_folder(self) -> None:
+        if self.is_new:  # `mkdir` settles which of several commands started together gets each number
+            for number in itertools.count(get_latest_run_id(self.log_path, self.env_name) + 1):
+                folder = Path(self.log_path, f"{self.env_name}_{number}{self.uuid}")
+                with suppress(FileExistsError):
+                    folder.mkdir(parents=True)
+                    break
+            self._use_folder(folder)
+            self._cleanups.callback(self._remove_if_unused, folder)
+        super().create_log_folder()
+
+    def _remove_if_unused(self, folder: Path) -> None:
+        # `enjoy` would take it for the latest run.
+        if not (folder / self.env_name / "config.yml").exists():
+            shutil.rmtree(folder)
+
+    def read_hyperparameters(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        if self.is_new:
+            return super().read_hyperparameters()
+        # The run's own, whatever has happened to the config since.
+        saved = yaml.unsafe_load(Path(self.params_path, "config.yml").read_bytes())
+        spread_env_kwargs(self, saved)
+        return dict(saved), saved
+
+    def _save_config(self, saved_hyperparams: dict[str, Any]) -> None:
+        if self.is_new:
+            super()._save_config(saved_hyperparams)
+            if self.keeps_checkpoints:
+                self._write_record(seed=self.seed, n_timesteps=self.n_timesteps, is_finished=False)
+
+    def _write_record(self, **entries: Any) -> None:
+        self.record |= {"format_version": FORMAT_VERSION, **entries}
+        write_json(Path(self.save_path, _RECORD), self.record)
+
+    def learn(self, model: BaseAlgorithm) -> None:
+        if not self.keeps_checkpoints:
+            return super().learn(model)
+        intervals = (
+            {} if self.log_interval == -1 else {"log_interval": self.log_interval if self.log_interval > 0 else None}
+        )
+        try:
+            # With `-i` this goes on from the model's step count, where Zoo would restart ε and the warm-up.
+            learn_resumably(
+                model,
+                self.n_timesteps,
+                self.save_path,
+                self.callbacks,
+                every_minutes=self.minutes,
+                every_steps=self.every_steps,
+                **intervals,
+            )
+        except (KeyboardInterrupt, SystemExit):
+            with self._cleanups:
+                super().save_trained_model(model)
+            print("Stopped. The same command with --resume carries on.")
+            raise
+        finally:
+            with suppress(EOFError, ConnectionError):  # the signal may have ended the workers
+                model.env.close()  # type: ignore[union-attr]
+
+    def save_trained_model(self, model: BaseAlgorithm) -> None:
+        with self._cleanups:
+            super().save_trained_model(model)
+            if self.keeps_checkpoints:
+                self._write_record(is_finished=True)
+                self._remove_checkpoints()
+
+    def _remove_checkpoints(self) -> None:
+        for path in checkpoint_paths(Path(self.save_path)):
+            path.unlink()
+
+    def hyperparameters_optimization(self) -> None:
+        with self._cleanups:
+            super().hyperparameters_optimization()
