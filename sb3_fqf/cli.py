@@ -4,7 +4,7 @@ import argparse
 import sys
 import traceback
 
-from sb3_fqf import __version__, checks
+from sb3_fqf import __version__
 from sb3_fqf.zoo.commands import COMMANDS, run
 
 
@@ -21,8 +21,7 @@ def main(argv: list[str] | None = None) -> int:
     parser.add_argument("flags", nargs=argparse.REMAINDER, help="see `sb3-fqf COMMAND --help`").required = False
     args = parser.parse_args(argv)
     try:
-        with checks.needs_extra("zoo"):
-            run(args.command, args.flags)
+        run(args.command, args.flags)
     except KeyboardInterrupt:
         return 130
     except Exception as error:

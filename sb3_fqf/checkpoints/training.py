@@ -15,7 +15,7 @@ import filelock
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback, CallbackList, ConvertCallback
 from stable_baselines3.common.evaluation import evaluate_policy
-from stable_baselines3.common.type_aliases import MaybeCallback
+from stable_baselines3.common.type_aliases import MaybeCallback, TrainFrequencyUnit
 
 from sb3_fqf import checks
 from sb3_fqf.checkpoints.files import checkpoint_paths, newest_checkpoint, restore_model, write_checkpoint
@@ -146,9 +146,14 @@ class _Run(CallbackList):
         if self.is_finished:
             return
         model = self.model
+        steps = self.last_step - model.num_timesteps
+        self._train_freq = frequency = getattr(model, "train_freq", None)
+        if self.newest and frequency and frequency.unit is TrainFrequencyUnit.STEP:
+            # A signal can stop a rollout half-way. A short first one makes the run still end on its last step.
+            first = math.ceil(steps / model.n_envs) % frequency.frequency or frequency.frequency
+            vars(model)["train_freq"] = frequency._replace(frequency=first)
         with self.signals:
             try:
-                steps = self.last_step - model.num_timesteps
                 model.learn(steps, self, reset_num_timesteps=model.num_timesteps == 0, **learn_kwargs)
                 self.is_finished = True
             except (_Interrupted, EOFError, ConnectionError):
@@ -162,6 +167,8 @@ class _Run(CallbackList):
                 self._save()
 
     def _on_rollout_start(self) -> None:
+        if self._train_freq:
+            vars(self.model)["train_freq"] = self._train_freq
         if self.signals.received is not None:
             raise _Interrupted
         saved_at, saved_steps = self._saved_at

@@ -45,6 +45,7 @@ def run(command: str, flags: list[str]) -> None:
             f"Zoo reads each value of `name:value` as Python, and one is not ({error}). "
             "Text needs quotes of its own, as in \"learning_rate:'lin_0.001'\"."
         ) from error
+    sys.path.append(str(Path.cwd()))  # as under `python -m`, a module in this folder can be named
     for package in getattr(args, "gym_packages", []):
         importlib.import_module(package)
     if command in ("train", "enjoy", "record_video", "push_to_hub"):
@@ -64,7 +65,7 @@ def _halves(module_name: str) -> tuple[CodeType, CodeType]:
     """The script's code before and after ``args = parser.parse_args()``."""
     package = importlib.util.find_spec("rl_zoo3")
     if package is None or package.origin is None:
-        raise ModuleNotFoundError("No module named 'rl_zoo3'", name="rl_zoo3")
+        raise ModuleNotFoundError('RL Zoo is missing. It comes with the zoo extra: pip install "sb3_fqf[zoo]"')
     path = Path(package.origin).parents[1] / f"{module_name.replace('.', '/')}.py"
     blocks = [node.body for node in ast.parse(path.read_bytes()).body if isinstance(node, (ast.FunctionDef, ast.If))]
     [(block, middle)] = [

@@ -72,9 +72,10 @@ def test_train_enjoy_record_and_plot(run, tmp_path):
     run("record_video -n 10")
     [video] = (tmp_path / RUN / "videos").glob("*.mp4")
     assert imageio.v3.imread(video).std() > 10
+    run(TRAIN)  # Zoo compares runs only when there are two or more
     run("plot_train -e CartPole -w 2")
     assert "CartPole-v1" in run("all_plots -e CartPole-v1 -o results --no-display")
-    assert pickle.loads((tmp_path / "results.pkl").read_bytes())["CartPole-v1"]["logs-FQF"]["timesteps"][-1] == 400
+    assert pickle.loads((tmp_path / "results.pkl").read_bytes())["CartPole-v1"]["FQF-logs"]["timesteps"][-1] == 400
     run("plot_from_file -i results -o curves --format png")
     assert (tmp_path / "curves.png").exists()
 
