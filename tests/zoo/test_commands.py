@@ -76,7 +76,7 @@ def test_train_enjoy_record_and_plot(run, tmp_path):
     run("plot_train -e CartPole -w 2")
     assert "CartPole-v1" in run("all_plots -e CartPole-v1 -o results --no-display")
     assert pickle.loads((tmp_path / "results.pkl").read_bytes())["CartPole-v1"]["FQF-logs"]["timesteps"][-1] == 400
-    run("plot_from_file -i results -o curves --format png")
+    run("plot_from_file -i results -o curves.png --format png")
     assert (tmp_path / "curves.png").exists()
 
 
