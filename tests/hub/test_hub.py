@@ -6,6 +6,7 @@ import re
 import sys
 import zipfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import gymnasium as gym
 import huggingface_sb3
@@ -263,6 +264,15 @@ assert model.learning_rate is rate and model.tensorboard_log
     for secret in (str(tmp_path), sys.prefix, str(Path(__file__).parents[2]), hub.token):
         assert not any(secret.encode() in content for content in everything_in(files))
     assert FQF.load(io.BytesIO(files["fqf-model.zip"])).learning_rate == 1e-3
+
+
+@pytest.mark.parametrize("secret", [lambda hub: Path.home() / "data.bin", lambda hub: hub.token])
+def test_a_secret_inside_an_object_stops_the_push(hub, secret):
+    model = small_model()
+    model.notes = SimpleNamespace(value=str(secret(hub)))
+    with pytest.raises(ValueError, match="`notes` holds a local path or a Hub token"):
+        model.push_to_hub("me/agent", **QUICK)
+    assert not hub.repos
 
 
 def test_scrubbing_keeps_ordinary_settings():
