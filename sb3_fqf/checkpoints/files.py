@@ -37,6 +37,11 @@ class Checkpoint(NamedTuple):
     notes: dict[str, Any]
 
 
+def checkpoint_path(folder: Path, model: BaseAlgorithm) -> Path:
+    """Where a checkpoint of the model's present step goes."""
+    return folder / f"checkpoint_{model.num_timesteps}.zip"
+
+
 def checkpoint_paths(folder: Path) -> list[Path]:
     """The checkpoints in ``folder``, newest first."""
     paths = (path for path in folder.glob("*.zip") if re.fullmatch(r"checkpoint_\d+", path.stem))
@@ -45,7 +50,7 @@ def checkpoint_paths(folder: Path) -> list[Path]:
 
 def write_checkpoint(folder: Path, model: BaseAlgorithm, notes: dict[str, Any]) -> Path:
     """Save the model, its replay buffer, its normalisation statistics and ``notes``."""
-    path = folder / f"checkpoint_{model.num_timesteps}.zip"
+    path = checkpoint_path(folder, model)
     manifest = {"format_version": FORMAT_VERSION, "algorithm": type(model).__name__, "notes": notes}
     with atomic_write(path) as file:
         model.save(file)

@@ -13,7 +13,7 @@ from rl_zoo3.exp_manager import ExperimentManager
 from stable_baselines3.common.base_class import BaseAlgorithm
 
 from sb3_fqf import checks
-from sb3_fqf.checkpoints.files import checkpoint_paths, newest_checkpoint
+from sb3_fqf.checkpoints.files import checkpoint_path, checkpoint_paths, newest_checkpoint
 from sb3_fqf.checkpoints.training import learn_resumably, sole_use_of
 from sb3_fqf.saving import FORMAT_VERSION, check_format_version, read_json, write_json
 from sb3_fqf.zoo.hyperparameters import is_ours
@@ -66,6 +66,8 @@ class ResumableExperiment(ExperimentManager):
                 self._use_folder(path.parent)
                 self.record, self.is_new = read_json(path), False  # again, now that nothing else can finish it
                 break
+        else:
+            print(f"{self.log_path} has no run of this command to resume, so a new one starts")
         if self.is_new or self.record["is_finished"]:
             return
         # Checked now, because making the environments empties their logs.
@@ -131,7 +133,9 @@ class ResumableExperiment(ExperimentManager):
             )
         except (KeyboardInterrupt, SystemExit):
             with self._cleanups:
-                super().save_trained_model(model)
+                # Without its checkpoint, the model was stopped before it was restored or in mid-update.
+                if checkpoint_path(Path(self.save_path), model).exists():
+                    super().save_trained_model(model)
             print("Stopped. The same command with --resume carries on.")
             raise
         finally:
