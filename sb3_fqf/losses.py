@@ -6,7 +6,9 @@ from torch.nn import functional as F
 from sb3_fqf.distribution import Atoms
 
 
-def quantile_loss(quantiles: th.Tensor, taus: th.Tensor, target: Atoms, kappa: float) -> th.Tensor:
+def quantile_loss(
+    quantiles: th.Tensor, taus: th.Tensor, target: Atoms, kappa: float, balanced: bool = False
+) -> th.Tensor:
     """Quantile regression: Σᵢ Σⱼ p′ⱼ |τᵢ − 1{δᵢⱼ < 0}| Huber_κ(δᵢⱼ)/κ, with δᵢⱼ = yⱼ − θᵢ.
 
     The paper has 1/N in place of p′ⱼ, which is right only while the fractions are uniform.
@@ -15,13 +17,26 @@ def quantile_loss(quantiles: th.Tensor, taus: th.Tensor, target: Atoms, kappa: f
     :param taus: τᵢ, ``(batch, N)``; no gradient reaches them
     :param target: atoms yⱼ with probabilities p′ⱼ, ``(batch, N′)``; no gradient reaches them
     :param kappa: the Huber threshold; at 0 the last factor is |δ|
+    :param balanced: multiply each θᵢ's terms by :func:`tail_weights`
     :return: ``(batch,)``
     """
     deltas = target.values.detach().unsqueeze(1) - quantiles.unsqueeze(2)  # (batch, N, N′)
     with th.no_grad():
         weights = (taus.unsqueeze(2) - (deltas < 0).to(deltas.dtype)).abs_().mul_(target.probs.unsqueeze(1))
+        if balanced:
+            weights.mul_(tail_weights(taus).unsqueeze(2))
     distances = F.smooth_l1_loss(deltas, th.zeros_like(deltas), beta=kappa, reduction="none") if kappa else deltas.abs()
     return (weights * distances).sum(dim=(1, 2))
+
+
+def tail_weights(taus: th.Tensor) -> th.Tensor:
+    """About 1/4τ(1 − τ): 1 at the median, and at most 51 at the ends.
+
+    Quantile regression pulls an estimate that lies too far out back with a force of only min(τ, 1 − τ). A network
+    that serves many states hardly feels that, and keeps false tails. These weights even the force out. They move no
+    minimum, since each τ has its own.
+    """
+    return 1.02 / (4 * taus * (1 - taus) + 0.02)
 
 
 def mean_loss(quantiles: th.Tensor, errors: th.Tensor, scale: th.Tensor) -> th.Tensor:

@@ -3,7 +3,9 @@
 import numpy as np
 import pytest
 
+from docs.examples.cliff import train
 from sb3_fqf import FQF
+from sb3_fqf.risk import CVaR
 from tests.chains import GRID, LENGTH, START, best_uniform_w1, best_w1, errors, train_on_chain
 
 
@@ -11,6 +13,14 @@ from tests.chains import GRID, LENGTH, START, best_uniform_w1, best_w1, errors, 
 def test_the_default_loss_learns_the_law(law, scale, updates):
     w1, mean_error = errors(*train_on_chain(FQF, law, scale, updates, seed=1))
     assert w1 < 0.1 and mean_error < 0.05
+
+
+def test_a_certain_return_has_no_false_tails_after_many_bootstraps():
+    model = train(CVaR(0.25), seed=1, policy_kwargs={"net_arch": [64, 64]})
+    # From the top left cell the safe route is certain: seven steps and the goal.
+    z = model.predict_distribution(0)[1]
+    assert z.quantile([0.01, 0.99]) == pytest.approx(3, abs=1)
+    assert model.predict(6, deterministic=True)[0] == 0  # at the fork it goes up
 
 
 def test_the_papers_loss_shrinks_a_narrow_law():

@@ -103,3 +103,10 @@ def test_mean_loss_without_any_error_is_zero():
 
 def test_entropy_by_hand():
     assert entropy(th.tensor([[0.5, 0.25, 0.25], [1, 0, 0]])).tolist() == pytest.approx([1.5 * np.log(2), 0])
+
+
+def test_balancing_weighs_each_fraction_by_hand():
+    # Both estimates lie 1 above the only atom. The weights are 1.02/1.02 and 1.02/(0.36 + 0.02).
+    target = Atoms(th.zeros(1, 1), th.ones(1, 1))
+    loss = quantile_loss(th.ones(1, 2), th.tensor([[0.5, 0.9]]), target, kappa=0, balanced=True)
+    assert loss.item() == pytest.approx(0.5 + 0.1 * 1.02 / 0.38)

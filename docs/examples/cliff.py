@@ -19,13 +19,15 @@ MOVES = {"up": (-1, 0), "right": (0, 1), "down": (1, 0), "left": (0, -1)}
 
 
 class SlipperyCliff(gym.Env):
-    def __init__(self):
+    def __init__(self, starts_anywhere=False):
+        self.n_starts = 13 if starts_anywhere else 1
         self.observation_space, self.action_space = gym.spaces.Discrete(18), gym.spaces.Discrete(4)
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        self.row, self.column, self.steps = 2, 0, 0
-        return 12, {}
+        cell = 12 - int(self.np_random.integers(self.n_starts))
+        (self.row, self.column), self.steps = divmod(cell, 6), 0
+        return cell, {}
 
     def step(self, action):
         slips = self.row == 1 and 0 < self.column < 5 and self.np_random.random() < 0.05
@@ -36,20 +38,21 @@ class SlipperyCliff(gym.Env):
         return cell, 9.0 if cell == 17 else -1.0, cell > 12, self.steps == 50, {}
 
 
-def train(risk, seed):
+def train(risk, seed, **kwargs):
     return FQF(
         "MlpPolicy",
-        make_vec_env(SlipperyCliff, n_envs=16),
+        # A random walk from S almost never reaches G, so training episodes start in any cell.
+        make_vec_env(SlipperyCliff, n_envs=16, env_kwargs={"starts_anywhere": True}),
         risk=risk,
         learning_rate=LinearSchedule(0.002, 0, 1),
         learning_starts=20_000,
-        batch_size=64,
         gamma=1,
         train_freq=1,
         target_update_interval=800,
         exploration_fraction=0.5,
         exploration_final_eps=0.2,
         seed=seed,
+        **kwargs,
     ).learn(100_000)
 
 

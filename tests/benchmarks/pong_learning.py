@@ -38,7 +38,7 @@ if __name__ == "__main__":
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--checkpoints", help="a folder for the model at each report")
-    parser.add_argument("--raw-pixels", action="store_true", help="leave pixels in [0, 255], as Tianshou does")
+    parser.add_argument("--scale-pixels", action="store_true", help="divide by 255, which Tianshou does not")
     args = parser.parse_args()
     th.set_num_threads(args.threads)
     model = FQF(
@@ -51,7 +51,7 @@ if __name__ == "__main__":
         target_update_interval=5000,
         exploration_fraction=1_000_000 / args.steps,
         exploration_final_eps=0.05,
-        policy_kwargs={"optimizer_kwargs": {"eps": 1e-8}, "normalize_images": not args.raw_pixels},
+        policy_kwargs={"optimizer_kwargs": {"eps": 1e-8}, "normalize_images": args.scale_pixels},
         seed=args.seed,
     )
     print("steps", "score", "score_std", *LOGGED, sep=",")
