@@ -24,8 +24,8 @@ class FQF(DistributionalDQN):
 
     It takes the arguments of :class:`~sb3_fqf.base.DistributionalDQN`, which are QRDQN's, and these.
 
-    :param kappa: the threshold of the quantile Huber loss; the paper's is 1. The default, ``"auto"``, is κ = 0 with more
-        weight on the tails and a squared loss on the mean, which is calibrated at any reward scale.
+    :param kappa: the threshold of the quantile Huber loss; the paper's is 1. The default, ``"auto"``, is κ = 0 with
+        more weight on the tails and a squared loss on the mean, which is calibrated at any reward scale.
     :param fraction_lr_scale: the fractions' learning rate, as a multiple of ``learning_rate``; the paper's is 5e-5
     :param fraction_entropy_coef: the weight of a bonus on the fractions' entropy
     :param boundary_share: the share of each batch on which F⁻¹ is also read at the boundaries τᵢ, to train the

@@ -54,7 +54,9 @@ def naive_gradients(model, batch):
             for p, y in zip(next_probs, targets, strict=True):
                 delta = y - values[i]
                 size = delta.abs() if model.kappa == "auto" else delta**2 / 2 if abs(delta) < 1 else delta.abs() - 0.5
-                loss += p * abs(points[i].item() - float(delta < 0)) * size / 6
+                tau = points[i].item()
+                weight = 1.02 / (4 * tau * (1 - tau) + 0.02) if model.kappa == "auto" else 1
+                loss += weight * p * abs(tau - float(delta < 0)) * size / 6
             if model.kappa == "auto":
                 loss -= 0.2 * error / error_scale * values[i] / 6
         ordered = sorted(value.item() for value in values)
