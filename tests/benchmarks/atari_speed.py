@@ -106,6 +106,7 @@ def compare(args):
         for name, python in pythons.items():
             command = [python, __file__, *sys.argv[1:], "--only", name]
             speeds[name].append(float(subprocess.check_output(command).split()[-1]))
+            print(f"{name}: {speeds[name][-1]:.1f} steps/s", file=sys.stderr)
     print("| | steps/s, each run | median | × Tianshou |\n|---|---|---|---|")
     for name, runs in speeds.items():
         median, peer = statistics.median(runs), statistics.median(speeds["tianshou"])

@@ -14,14 +14,14 @@ from tests.helpers import PAPER
 
 CONTENDERS = {
     "FQF": (FQF, {}),
-    "FQF, paper's settings": (FQF, PAPER),
-    "QRDQN, 32 quantiles": (QRDQN, {"policy_kwargs": {"n_quantiles": 32, "net_arch": [256, 64]}}),
+    "paper": (FQF, PAPER),
+    "QRDQN": (QRDQN, {"policy_kwargs": {"n_quantiles": 32, "net_arch": [256, 64]}}),
 }
 
 
-def calibration(law, scale, seed):
+def calibration(law, scale, seed, contenders):
     cells = []
-    for algorithm, kwargs in CONTENDERS.values():
+    for algorithm, kwargs in map(CONTENDERS.get, contenders):
         w1, mean_error = errors(*train_on_chain(algorithm, law, scale, seed=seed, **copy.deepcopy(kwargs)))
         cells.append(f"{w1:.3f} / {mean_error:.3f}")
     return law, scale, seed, *cells
@@ -51,11 +51,6 @@ def collapse(law, scale, rate_multiple, seed):
 
 VARYING = [law for law in LAWS if law != "constant"]
 TABLES = {
-    "calibration": (
-        calibration,
-        ["law", "scale", "seed", *CONTENDERS],
-        [(law, scale, 10 + i) for law in LAWS for i, scale in enumerate((0.1, 1, 10))],
-    ),
     "fractions": (
         fractions,
         ["law", "seed", "W₁", "÷ best uniform", "÷ best of all"],
@@ -70,9 +65,16 @@ TABLES = {
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--tables", nargs="+", choices=TABLES, default=list(TABLES))
+    parser.add_argument("--tables", nargs="+", choices=["calibration", *TABLES], default=["calibration", *TABLES])
+    parser.add_argument("--scales", nargs="+", type=float, default=[1, 0.1, 10])
+    parser.add_argument("--contenders", nargs="+", choices=CONTENDERS, default=list(CONTENDERS))
     parser.add_argument("--jobs", type=int, default=2)
     args = parser.parse_args()
+    TABLES["calibration"] = (
+        calibration,
+        ["law", "scale", "seed", *args.contenders],
+        [(law, scale, 10 + i, args.contenders) for i, scale in enumerate(args.scales) for law in LAWS],
+    )
     with ProcessPoolExecutor(args.jobs, initializer=th.set_num_threads, initargs=(1,)) as pool:
         for name in args.tables:
             measure, header, cases = TABLES[name]
