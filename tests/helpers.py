@@ -1,5 +1,6 @@
 """Small environments and models that several test files use."""
 
+import cv2
 import gymnasium as gym
 import numpy as np
 import torch as th
@@ -47,6 +48,14 @@ def weights(module):
 def observations(space, n):
     space.seed(1)
     return gym.vector.utils.batch_space(space, n).sample()
+
+
+def video_frames(path):
+    """Read with OpenCV, because imageio's reader leaves its pipes open whenever ffmpeg exits first."""
+    video, frames = cv2.VideoCapture(str(path)), []
+    while (frame := video.read()[1]) is not None:
+        frames.append(frame)
+    return np.array(frames)
 
 
 #: The paper's loss and fraction settings.

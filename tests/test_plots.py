@@ -1,5 +1,4 @@
 import gymnasium as gym
-import imageio
 import numpy as np
 import pytest
 import torch as th
@@ -14,7 +13,7 @@ from sb3_fqf.distribution import Atoms
 from sb3_fqf.plots import plot_calibration, plot_distributions, plot_quantile_function, record_video
 from sb3_fqf.rollouts import predicted_and_realised
 from tests.chains import Chain
-from tests.helpers import VECTOR, RandomEnv, small_model, weights
+from tests.helpers import VECTOR, RandomEnv, small_model, video_frames, weights
 
 
 def model_that_predicts(values, probs, env=None, **kwargs):
@@ -70,8 +69,7 @@ def test_the_video_has_a_frame_for_each_step(tmp_path, monkeypatch):
     monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
     env = gym.make("CartPole-v1", render_mode="rgb_array", max_episode_steps=5)
     record_video(QRDQN("MlpPolicy", env), env, tmp_path / "new" / "episode.mp4")
-    frames = imageio.mimread(tmp_path / "new" / "episode.mp4")
-    assert len(frames) == 5 and frames[0].shape == (480, 960, 3)
+    assert video_frames(tmp_path / "new" / "episode.mp4").shape == (5, 480, 960, 3)
 
 
 def test_the_callback_logs_pictures_and_leaves_training_alone(tmp_path):
