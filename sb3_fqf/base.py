@@ -20,7 +20,7 @@ from stable_baselines3.common.type_aliases import (
 from stable_baselines3.common.utils import LinearSchedule, update_learning_rate
 
 from sb3_fqf import checks
-from sb3_fqf.acceleration import mixed_precision, uses_bfloat16
+from sb3_fqf.acceleration.precision import mixed_precision, uses_bfloat16
 from sb3_fqf.distribution import Atoms, ReturnDistribution
 from sb3_fqf.hub_methods import HubMethods
 from sb3_fqf.inference import as_tensors, predict_distribution
@@ -128,7 +128,6 @@ class DistributionalDQN(HubMethods, ResumableOffPolicy):
             supported_action_spaces=(spaces.Discrete,),
             support_multi_env=True,
         )
-        self.format_version = FORMAT_VERSION
         self.target_update_interval = target_update_interval
         self.exploration_fraction = exploration_fraction
         self.exploration_initial_eps = exploration_initial_eps

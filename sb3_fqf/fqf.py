@@ -6,11 +6,12 @@ from typing import Any, ClassVar, Literal
 import torch as th
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import PyTorchObs
+from torch.nn import functional as F
 
 from sb3_fqf import checks
 from sb3_fqf.base import DistributionalDQN, Statistics
 from sb3_fqf.distribution import Atoms, at_actions
-from sb3_fqf.losses import entropy, fraction_loss, mean_loss, quantile_loss
+from sb3_fqf.losses import entropy, fraction_loss, mean_loss, quantile_loss, tail_weights
 from sb3_fqf.policies import CnnPolicy, FQFPolicy, MlpPolicy, MultiInputPolicy
 from sb3_fqf.signatures import extends_signature
 
@@ -62,37 +63,35 @@ class FQF(DistributionalDQN):
     def _loss(self, obs: PyTorchObs, actions: th.Tensor, target: Atoms) -> tuple[th.Tensor, Statistics]:
         net = self.policy.quantile_net
 
-        # Propose fractions, and regress F⁻¹ at their midpoints on the target.
+        assert self.boundary_share is not None
+        batch, part = len(actions), math.ceil(self.boundary_share * len(actions))
+
+        def with_part(rows: th.Tensor) -> th.Tensor:
+            return th.cat([rows, rows[:part]])
+
+        # Propose fractions. One pass reads F⁻¹ at the midpoints and, for Proposition 1, at part of the boundaries.
         features = net.encode(obs)
         probs, boundaries, midpoints = net.fraction_proposal(features)
-        at_midpoints = at_actions(net.quantile_function(features, midpoints), actions)
-        with th.no_grad():
-            q = Atoms(at_midpoints, probs).mean()
+        taus = th.cat([midpoints.detach(), F.pad(boundaries[:part].detach(), (0, 1))])
+        quantiles = at_actions(net.quantile_function(with_part(features), taus), with_part(actions))
+        at_midpoints, at_boundaries = quantiles.detach()[:batch], quantiles.detach()[batch:, :-1]
+        q = Atoms(at_midpoints, probs.detach()).mean()
+
+        # Regress F⁻¹ on the target, wherever it was read.
+        targets = Atoms(*map(with_part, target))
+        if self.kappa == "auto":
             errors = target.mean() - q
             error_scale = self.policy.td_mean_square.lerp_(errors.square().mean(), _TD_SCALE_RATE).sqrt()
-
-        def regression_loss(quantiles: th.Tensor, taus: th.Tensor, rows: slice) -> th.Tensor:
-            row_target = Atoms(target.values[rows], target.probs[rows])
-            if self.kappa == "auto":
-                losses = quantile_loss(quantiles, taus, row_target, kappa=0, balanced=True)
-                losses = losses + _MEAN_LOSS_WEIGHT * mean_loss(quantiles, errors[rows], error_scale)
-            else:
-                losses = quantile_loss(quantiles, taus, row_target, self.kappa)
-            return losses.sum() / len(actions)
-
-        value_loss = regression_loss(at_midpoints, midpoints, slice(None))
-
-        # Proposition 1 also reads F⁻¹ at the boundaries, so train it there. Large networks do so on part of the batch.
-        assert self.boundary_share is not None
-        part = slice(math.ceil(self.boundary_share * len(actions)))
-        boundaries = boundaries[part]
-        with th.set_grad_enabled(self.train_boundaries):
-            at_boundaries = at_actions(net.quantile_function(features[part], boundaries), actions[part])
-        if self.train_boundaries:
-            value_loss = value_loss + regression_loss(at_boundaries, boundaries, part)
+            losses = tail_weights(taus) * quantile_loss(quantiles, taus, targets, kappa=0)
+            losses = losses + _MEAN_LOSS_WEIGHT * mean_loss(quantiles, with_part(errors), error_scale)
+        else:
+            losses = quantile_loss(quantiles, taus, targets, self.kappa)
+        is_trained = th.ones_like(taus)
+        is_trained[batch:, -1 if self.train_boundaries else 0 :] = 0  # the last column of boundaries is padding
+        value_loss = (is_trained * losses).sum() / batch
 
         # Move the fractions down the gradient of W₁.
-        proposal_loss = fraction_loss(boundaries, at_midpoints[part], at_boundaries).mean()
+        proposal_loss = fraction_loss(boundaries[:part], at_midpoints[:part], at_boundaries).mean()
         mean_entropy = entropy(probs).mean()
         if self.fraction_entropy_coef:
             proposal_loss = proposal_loss - self.fraction_entropy_coef * mean_entropy

@@ -1,15 +1,14 @@
-"""The losses of Yang et al. (2019, arXiv:1911.02140), as pure functions that return one value for each sample."""
+"""The losses of Yang et al. (2019, arXiv:1911.02140), as pure functions that leave the sum over samples to the caller."""
 
 import torch as th
 from torch.nn import functional as F
 
+from sb3_fqf.acceleration.precision import full_precision
 from sb3_fqf.distribution import Atoms
 
 
-def quantile_loss(
-    quantiles: th.Tensor, taus: th.Tensor, target: Atoms, kappa: float, balanced: bool = False
-) -> th.Tensor:
-    """Quantile regression: Σᵢ Σⱼ p′ⱼ |τᵢ − 1{δᵢⱼ < 0}| Huber_κ(δᵢⱼ)/κ, with δᵢⱼ = yⱼ − θᵢ.
+def quantile_loss(quantiles: th.Tensor, taus: th.Tensor, target: Atoms, kappa: float) -> th.Tensor:
+    """Quantile regression, for each θᵢ: Σⱼ p′ⱼ |τᵢ − 1{δᵢⱼ < 0}| Huber_κ(δᵢⱼ)/κ, with δᵢⱼ = yⱼ − θᵢ.
 
     The paper has 1/N in place of p′ⱼ, which is right only while the fractions are uniform.
 
@@ -17,16 +16,24 @@ def quantile_loss(
     :param taus: τᵢ, ``(batch, N)``; no gradient reaches them
     :param target: atoms yⱼ with probabilities p′ⱼ, ``(batch, N′)``; no gradient reaches them
     :param kappa: the Huber threshold; at 0 the last factor is |δ|
-    :param balanced: multiply each θᵢ's terms by :func:`tail_weights`
-    :return: ``(batch,)``
+    :return: ``(batch, N)``
     """
-    deltas = target.values.detach().unsqueeze(1) - quantiles.unsqueeze(2)  # (batch, N, N′)
-    with th.no_grad():
-        weights = (taus.unsqueeze(2) - (deltas < 0).to(deltas.dtype)).abs_().mul_(target.probs.unsqueeze(1))
-        if balanced:
-            weights.mul_(tail_weights(taus).unsqueeze(2))
-    distances = F.smooth_l1_loss(deltas, th.zeros_like(deltas), beta=kappa, reduction="none") if kappa else deltas.abs()
-    return (weights * distances).sum(dim=(1, 2))
+    values, probs, taus = target.values.detach(), target.probs.detach(), taus.detach()
+    if kappa == 0:
+        return _pinball_loss(quantiles, taus, values, probs)
+    deltas = values.unsqueeze(1) - quantiles.unsqueeze(2)  # (batch, N, N′)
+    weights = (taus.unsqueeze(2) - (deltas < 0).to(deltas.dtype)).abs_().mul_(probs.unsqueeze(1))
+    return (weights * F.smooth_l1_loss(deltas, th.zeros_like(deltas), beta=kappa, reduction="none")).sum(dim=2)
+
+
+def _pinball_loss(quantiles: th.Tensor, taus: th.Tensor, values: th.Tensor, probs: th.Tensor) -> th.Tensor:
+    """At κ = 0 the sum is linear in θ between atoms: θ (P(y < θ) − τ) + τ E[y] − E[y 1{y < θ}]."""
+    with th.no_grad(), full_precision(quantiles.device):
+        is_below = (quantiles.unsqueeze(1) - values.unsqueeze(2)).sign_().relu_()  # (batch, N′, N)
+        moments = th.stack([probs, probs * values], dim=1)
+        cdf, partial_mean = (moments @ is_below).unbind(dim=1)
+        intercept = taus * moments[:, 1].sum(dim=1, keepdim=True) - partial_mean
+    return th.addcmul(intercept, quantiles, cdf - taus)
 
 
 def tail_weights(taus: th.Tensor) -> th.Tensor:
@@ -36,11 +43,12 @@ def tail_weights(taus: th.Tensor) -> th.Tensor:
     that serves many states hardly feels that, and keeps false tails. These weights even the force out. They move no
     minimum, since each τ has its own.
     """
+    taus = taus.detach()
     return 1.02 / (4 * taus * (1 - taus) + 0.02)
 
 
 def mean_loss(quantiles: th.Tensor, errors: th.Tensor, scale: th.Tensor) -> th.Tensor:
-    """A squared loss that shifts every θᵢ by the error δ of the mean: Σᵢ (θᵢ − [θᵢ + δ])²/2σ, with [·] held fixed.
+    """A squared loss that shifts every θᵢ by the error δ of the mean: (θᵢ − [θᵢ + δ])²/2σ, with [·] held fixed.
 
     Quantile regression at κ = 0 sees only the sign of an error; this restores its size. Dividing by the errors' usual
     size σ makes the gradient, like that of quantile regression, the same at every reward scale.
@@ -48,10 +56,10 @@ def mean_loss(quantiles: th.Tensor, errors: th.Tensor, scale: th.Tensor) -> th.T
     :param quantiles: θᵢ, ``(batch, N)``
     :param errors: δ = E[y] − Q, ``(batch,)``; no gradient reaches them
     :param scale: σ, a scalar; no gradient reaches it
-    :return: ``(batch,)``
+    :return: ``(batch, N)``
     """
     residuals = quantiles - quantiles.detach() - errors.detach().unsqueeze(1)
-    return residuals.square().sum(dim=1) / (2 * scale.detach().clamp_min(1e-12))
+    return residuals * residuals / (2 * scale.detach().clamp_min(1e-12))
 
 
 def fraction_gradient(at_midpoints: th.Tensor, at_boundaries: th.Tensor) -> th.Tensor:

@@ -11,9 +11,9 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, create_
 from stable_baselines3.common.type_aliases import PyTorchObs
 from stable_baselines3.common.utils import get_device
 from torch import nn
-from torch.nn import functional as F
 
-from sb3_fqf.acceleration import LinearBeforeReLU, full_precision, live_columns, skipping_zeros_pays
+from sb3_fqf.acceleration import modulation
+from sb3_fqf.acceleration.precision import full_precision
 from sb3_fqf.distribution import Atoms
 from sb3_fqf.extractors import NatureConvolutions
 from sb3_fqf.preprocessing import Preprocessor
@@ -81,28 +81,18 @@ class QuantileFunction(nn.Module):
     def forward(self, features: th.Tensor, taus: th.Tensor) -> th.Tensor:
         """From ψ, ``(batch, features_dim)``, and τ, ``(batch, n)``, to F⁻¹(τ), ``(batch, n_actions, n)``."""
         cosines = th.cos(taus.detach().unsqueeze(2) * self.frequencies)
-        if self.rectified and self.hidden and skipping_zeros_pays(features, taus):
-            hidden = self._hidden_from_live_features(features, cosines)
+        layers = list(self.hidden)
+        if layers and modulation.pays(taus):
+            first = layers.pop(0)
+            embedding, layer = (self.embedding.weight, self.embedding.bias), (first.weight, first.bias)
+            hidden = modulation.modulated_linear(features, cosines, embedding, layer, self.rectified)
         else:
-            hidden = self.hidden(modulate(features, cosines, self.embedding.weight, self.embedding.bias))
+            phi = self.embedding(cosines).relu()
+            hidden = features.to(phi.dtype).unsqueeze(1) * phi
+        for layer in layers:
+            hidden = layer(hidden)
         with full_precision(features.device):
             return self.output(hidden.float()).transpose(1, 2)
-
-    def _hidden_from_live_features(self, features: th.Tensor, cosines: th.Tensor) -> th.Tensor:
-        live = live_columns(features)
-        weight, bias = (parameter.index_select(0, live) for parameter in self.embedding.parameters())
-        first, *rest = self.hidden
-        assert isinstance(first, nn.Linear)
-        modulated = modulate(features.index_select(1, live), cosines, weight, bias)
-        hidden = LinearBeforeReLU.apply(modulated.flatten(0, 1), first.weight.index_select(1, live), first.bias)
-        return nn.Sequential(*rest)(hidden).unflatten(0, cosines.shape[:2])
-
-
-def modulate(features: th.Tensor, cosines: th.Tensor, weight: th.Tensor, bias: th.Tensor) -> th.Tensor:
-    """ψ ⊙ φ(τ), ``(batch, n, features_dim)``, from ``(batch, n, n_cosines)`` and the weights of φ."""
-    phi = F.linear(cosines.flatten(0, 1), weight, bias).relu_().unflatten(0, cosines.shape[:2])
-    psi = features.to(phi.dtype).unsqueeze(1)
-    return psi * phi if th.is_grad_enabled() else phi.mul_(psi)
 
 
 class SavedAlone(BasePolicy):

@@ -10,7 +10,7 @@ from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
 from torch import nn
 
 from sb3_fqf import checks
-from sb3_fqf.acceleration import make_optimizer
+from sb3_fqf.acceleration.optimizers import make_optimizer
 from sb3_fqf.extractors import NatureConvolutions
 from sb3_fqf.networks import DistributionalNetwork, FQFNetwork, SavedAlone
 from sb3_fqf.risk import RiskMeasure
