@@ -7,10 +7,13 @@ import string
 from typing import Any, NamedTuple
 
 import gymnasium as gym
+from gymnasium.envs.registration import EnvSpec
 from huggingface_hub import EvalResult, ModelCardData
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import VecEnv, VecFrameStack, VecMonitor, VecNormalize, VecTransposeImage
 
+from sb3_fqf.atari import AtariVecEnv
+from sb3_fqf.atari.games import Rules
 from sb3_fqf.hub.encoding import custom_settings, encode
 from sb3_fqf.hub.privacy import scrub
 from sb3_fqf.hub.wrappers import layers
@@ -49,24 +52,38 @@ class Task(NamedTuple):
         spec = env.get_attr("spec", 0)[0] if env is not None and env.has_attr("spec") else None
         if env is None or spec is None:
             return cls()
-        package = str(spec.entry_point).partition(".")[0]
-        is_atari, names = package == "ale_py", {wrapper.name for wrapper in spec.additional_wrappers} - {"Monitor"}
-        registered = gym.registry[spec.id].kwargs if spec.id in gym.registry else {}
-        kwargs = {key: value for key, value in spec.kwargs.items() if repr(value) != repr(registered.get(key))}
-        kwargs.pop("render_mode", None)
-        uses_atari_wrappers = "AtariWrapper" in names and env.get_attr("width", 0) == [84]
-        if (
-            package not in _REGISTRATIONS
-            or names - (_ATARI_WRAPPERS if uses_atari_wrappers else set())
-            or not all(isinstance(layer, _KNOWN_LAYERS) for layer in layers(env))
-            or encode(scrub(kwargs)) != kwargs
-        ):
+        is_atari, base = _package(spec) == "ale_py", env.unwrapped
+        if not all(isinstance(layer, _KNOWN_LAYERS) for layer in layers(env)):
             return cls(spec.id, is_atari)
-        maker = "make_atari_env" if uses_atari_wrappers else "make_vec_env"
-        source = f"from stable_baselines3.common.env_util import {maker}\n{_REGISTRATIONS[package]}\n"
-        return cls(
-            spec.id, is_atari, f"{source}env = {maker}({spec.id!r}{f', env_kwargs={kwargs!r}' if kwargs else ''})"
-        )
+        return cls(spec.id, is_atari, _native_source(base) if isinstance(base, AtariVecEnv) else _sb3_source(env, spec))
+
+
+def _package(spec: EnvSpec) -> str:
+    return str(spec.entry_point).partition(".")[0]
+
+
+def _native_source(env: AtariVecEnv) -> str:
+    defaults = Rules.of(env.spec, {})._asdict()
+    settings = "".join(f", {name}={value!r}" for name, value in env.rules._asdict().items() if value != defaults[name])
+    call = f"make_atari_vec_env({env.spec.id!r}, evaluation=True{settings})"
+    return f"from sb3_fqf.atari import make_atari_vec_env\n\nenv = {call}"
+
+
+def _sb3_source(env: VecEnv, spec: EnvSpec) -> str | None:
+    package, names = _package(spec), {wrapper.name for wrapper in spec.additional_wrappers} - {"Monitor"}
+    registered = gym.registry[spec.id].kwargs if spec.id in gym.registry else {}
+    kwargs = {key: value for key, value in spec.kwargs.items() if repr(value) != repr(registered.get(key))}
+    kwargs.pop("render_mode", None)
+    uses_atari_wrappers = "AtariWrapper" in names and env.get_attr("width", 0) == [84]
+    if (
+        package not in _REGISTRATIONS
+        or names - (_ATARI_WRAPPERS if uses_atari_wrappers else set())
+        or encode(scrub(kwargs)) != kwargs
+    ):
+        return None
+    maker = "make_atari_env" if uses_atari_wrappers else "make_vec_env"
+    imports = f"from stable_baselines3.common.env_util import {maker}\n{_REGISTRATIONS[package]}\n"
+    return f"{imports}env = {maker}({spec.id!r}{f', env_kwargs={kwargs!r}' if kwargs else ''})"
 
 
 def model_card(

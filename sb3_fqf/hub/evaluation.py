@@ -51,7 +51,8 @@ def record(model: BaseAlgorithm, env: VecEnv, n_steps: int, deterministic: bool)
     state, starts = None, np.ones(env.num_envs, bool)
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "replay.mp4")
-        with imageio.get_writer(path, fps=env.metadata.get("render_fps") or 30, macro_block_size=2) as video:
+        fps = env.unwrapped.metadata.get("render_fps") or 30
+        with imageio.get_writer(path, fps=fps, macro_block_size=2) as video:
             for _ in tqdm(range(n_steps), desc="Recording", unit="frame", delay=2):
                 frame = np.asarray(env.env_method("render", indices=0)[0])
                 video.append_data(frame if frame.dtype.kind != "f" or frame.max() > 1 else np.uint8(255 * frame))

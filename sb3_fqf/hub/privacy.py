@@ -64,15 +64,17 @@ def public_zip(model: BaseAlgorithm) -> bytes:
                 _PathlessPickler(pickled).dump(getattr(model, name))
                 _refuse_secrets(name, pickled.getvalue())
                 data[name] = {":type:": entry[":type:"], ":serialized:": base64.b64encode(pickled.getvalue()).decode()}
+            else:
+                _refuse_secrets(name, json.dumps(entry).encode())
         for name in source.namelist():
             target.writestr(name, json.dumps(data, indent=4) if name == "data" else source.read(name))
     return cleaned.getvalue()
 
 
-def _refuse_secrets(name: str, pickled: bytes) -> None:
-    """``scrub`` cannot reach inside the user's own objects, so look at what they became."""
+def _refuse_secrets(name: str, saved: bytes) -> None:
+    """``scrub`` cannot reach a dict's keys or inside the user's own objects, so look at what they became."""
     folders = [os.fsencode(f"{folder}{os.sep}") for folder in (Path.home(), Path.cwd()) if folder != folder.parent]
-    if any(folder in pickled for folder in folders) or _HUB_TOKEN.search(pickled.decode("latin-1")):
+    if any(folder in saved for folder in folders) or _HUB_TOKEN.search(saved.decode("latin-1")):
         raise ValueError(f"An object in the model's `{name}` holds a local path or a Hub token. Remove it to publish.")
 
 

@@ -21,9 +21,7 @@ class Repository:
 
     def upload(self, files: dict[str, bytes], commit_message: str | None = None) -> str:
         """Create the repository if need be, and put ``files`` in the place of an earlier model's. Return its URL."""
-        api, revision, token = self.api, self.revision, self.api.token
-        if isinstance(token, str) and any(token.encode() in content for content in files.values()):
-            raise ValueError("The model's settings hold your Hub token. Nothing was uploaded.")
+        api, revision = self.api, self.revision
         url = api.create_repo(self.repo_id, private=self.private is not False, exist_ok=True)
         repo_id = url.repo_id
         # The Hub ignores `private` for a repository that exists.

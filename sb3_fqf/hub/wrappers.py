@@ -16,11 +16,12 @@ from stable_baselines3.common.vec_env import (
     VecFrameStack,
     VecNormalize,
     VecTransposeImage,
-    is_vecenv_wrapped,
     unwrap_vec_normalize,
 )
 
 from sb3_fqf import checks
+from sb3_fqf.atari import AtariVecEnv
+from sb3_fqf.atari.games import STACKED_FRAMES
 
 MAX_STACKED_FRAMES = 1024
 _NORMALIZE_SETTINGS = ("norm_obs", "norm_reward", "clip_obs", "clip_reward", "gamma", "epsilon", "norm_obs_keys")
@@ -36,6 +37,8 @@ def layers(env: VecEnv | None) -> Iterator[VecEnvWrapper]:
 def describe(env: VecEnv | None) -> list[dict[str, Any]]:
     """The frame stacking, transposition and normalisation of ``env``, innermost first."""
     described: list[dict[str, Any]] = []
+    if env is not None and isinstance(env.unwrapped, AtariVecEnv):  # what SB3's Atari environment needs to match it
+        described += [_frame_stack(STACKED_FRAMES, "last"), {"type": "VecTransposeImage"}]
     for layer in layers(env):
         if isinstance(layer, VecNormalize):
             settings = {name: getattr(layer, name) for name in _NORMALIZE_SETTINGS}
@@ -43,11 +46,14 @@ def describe(env: VecEnv | None) -> list[dict[str, Any]]:
         elif isinstance(layer, VecFrameStack):
             stacks = getattr(layer.stacked_obs, "sub_stacked_observations", {"": layer.stacked_obs})
             orders = {key: "first" if stack.channels_first else "last" for key, stack in stacks.items()}
-            order = orders.get("", orders)
-            described.append({"type": "VecFrameStack", "n_stack": layer.stacked_obs.n_stack, "channels_order": order})
+            described.append(_frame_stack(layer.stacked_obs.n_stack, orders.get("", orders)))
         elif isinstance(layer, VecTransposeImage) and not layer.skip:
             described.append({"type": "VecTransposeImage"})
     return described
+
+
+def _frame_stack(n_stack: int, channels_order: str | dict[str, str]) -> dict[str, Any]:
+    return {"type": "VecFrameStack", "n_stack": n_stack, "channels_order": channels_order}
 
 
 def statistics(normalizer: VecNormalize | None) -> dict[str, np.ndarray]:
@@ -64,11 +70,14 @@ def wrap(env: GymEnv, described: list[dict[str, Any]], saved: dict[str, np.ndarr
     vec_env = (
         env if isinstance(env, VecEnv) else DummyVecEnv([lambda: env if is_wrapped(env, Monitor) else Monitor(env)])
     )
+    stacks_to_skip = sum(each["type"] == "VecFrameStack" for each in describe(vec_env))
     for description in described:
         kind = description["type"]
         if kind == "VecTransposeImage":
             vec_env = BaseAlgorithm._wrap_env(vec_env)  # it transposes only what needs it
-        elif kind == "VecFrameStack" and not is_vecenv_wrapped(vec_env, VecFrameStack):
+        elif kind == "VecFrameStack" and stacks_to_skip:
+            stacks_to_skip -= 1
+        elif kind == "VecFrameStack":
             n_stack = checks.integer("n_stack", description["n_stack"], high=MAX_STACKED_FRAMES)
             vec_env = VecFrameStack(vec_env, n_stack, description["channels_order"])
         elif kind == "VecNormalize":

@@ -10,7 +10,6 @@ from types import SimpleNamespace
 
 import gymnasium as gym
 import huggingface_sb3
-import imageio
 import numpy as np
 import pytest
 import torch as th
@@ -26,7 +25,7 @@ from sb3_fqf.hub.privacy import scrub
 from sb3_fqf.minatar import MinAtarPolicy, register_envs
 from sb3_fqf.risk import Wang
 from sb3_fqf.saving import FORMAT_VERSION
-from tests.helpers import MIXED, PAPER, POLICIES, RandomEnv, observations, small_model, weights
+from tests.helpers import MIXED, PAPER, POLICIES, RandomEnv, observations, small_model, video_frames, weights
 from tests.processes import script
 
 QUICK = {"n_eval_episodes": 2, "video_length": 5}
@@ -87,13 +86,13 @@ def test_a_pushed_model_comes_back_the_same_without_unpickling(hub, no_unpicklin
     assert FQF.from_pretrained("me/agent", env).learn(30, reset_num_timesteps=False)._n_updates > model._n_updates
 
 
-@pytest.mark.filterwarnings("ignore::ResourceWarning")  # imageio's reader leaves its pipes open
-def test_the_repository_holds_a_score_a_video_and_a_zip(hub):
+def test_the_repository_holds_a_score_a_video_and_a_zip(hub, tmp_path):
     model = small_model(env="CartPole-v1").learn(30)
     assert model.push_to_hub("agent", **QUICK) == f"{hub.url}/me/agent"
     files = hub.repos["me/agent"].files()
     assert th.equal(weights(FQF.load(io.BytesIO(files["fqf-CartPole-v1.zip"])).policy), weights(model.policy))
-    frames = imageio.v3.imread(files["replay.mp4"], extension=".mp4")
+    (tmp_path / "replay.mp4").write_bytes(files["replay.mp4"])
+    frames = video_frames(tmp_path / "replay.mp4")
     assert frames.shape == (5, 400, 600, 3) and frames.std() > 10
     results, metadata = json.loads(files["results.json"]), ModelCard(files["README.md"].decode()).data
     [result] = metadata.eval_results
@@ -267,9 +266,10 @@ assert model.learning_rate is rate and model.tensorboard_log
 
 
 @pytest.mark.parametrize("secret", [lambda hub: Path.home() / "data.bin", lambda hub: hub.token])
-def test_a_secret_inside_an_object_stops_the_push(hub, secret):
+@pytest.mark.parametrize("holder", [lambda text: SimpleNamespace(value=text), lambda text: {text: 1}])
+def test_a_secret_inside_an_object_stops_the_push(hub, secret, holder):
     model = small_model()
-    model.notes = SimpleNamespace(value=str(secret(hub)))
+    model.notes = holder(str(secret(hub)))
     with pytest.raises(ValueError, match="`notes` holds a local path or a Hub token"):
         model.push_to_hub("me/agent", **QUICK)
     assert not hub.repos
