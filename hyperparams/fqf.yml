@@ -13,9 +13,7 @@ default:
   exploration_final_eps: 0.05
 
 atari:
-  env_wrapper:
-    - stable_baselines3.common.atari_wrappers.AtariWrapper
-  frame_stack: 4
+  atari_vec_env: true # sb3_fqf's make_atari_vec_env, in the place of env_wrapper and frame_stack
   policy: CnnPolicy
   n_timesteps: 10_000_000
 

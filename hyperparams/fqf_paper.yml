@@ -1,6 +1,7 @@
 # The Atari settings of Yang et al. (2019): sb3-fqf train --env PongNoFrameskip-v4 --conf-file fqf_paper.yml
 
 atari:
+  # SB3's wrappers, so that scores compare with RL Zoo's published ones.
   env_wrapper:
     - stable_baselines3.common.atari_wrappers.AtariWrapper
   frame_stack: 4

@@ -18,7 +18,7 @@ from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.type_aliases import MaybeCallback, TrainFrequencyUnit
 
 from sb3_fqf import checks
-from sb3_fqf.checkpoints.files import checkpoint_paths, newest_checkpoint, restore_model, write_checkpoint
+from sb3_fqf.checkpoints.files import Checkpoint, checkpoint_paths, newest_checkpoint, restore_model, write_checkpoint
 from sb3_fqf.checkpoints.logs import RunLogs, walk
 from sb3_fqf.saving import remove_partial_files
 
@@ -33,6 +33,7 @@ def learn_resumably(
     *,
     every_minutes: float = 10,
     every_steps: int | None = None,
+    checkpoint: Checkpoint | None = None,
     **learn_kwargs: Any,
 ) -> Model:
     """``model.learn``, with checkpoints in ``folder``. Run the same program again and it carries on from the newest.
@@ -45,6 +46,7 @@ def learn_resumably(
     :param callback: as for ``learn``
     :param every_minutes: the longest time between checkpoints
     :param every_steps: the most transitions between them
+    :param checkpoint: the folder's ``newest_checkpoint``, for a caller that has it, since finding it reads it whole
     :param learn_kwargs: ``log_interval``, ``tb_log_name`` and ``progress_bar``
     """
     folder, callback = Path(folder), CallbackList(callback) if isinstance(callback, list) else callback
@@ -57,7 +59,7 @@ def learn_resumably(
         every_steps=math.inf if every_steps is None else checks.integer("every_steps", every_steps),
     )
     with sole_use_of(folder):
-        run.resume()
+        run.resume(checkpoint or newest_checkpoint(folder, type(model)))
         run.finish(**learn_kwargs)
     return model
 
@@ -128,10 +130,10 @@ class _Run(CallbackList):
         self.is_finished = False
         self.newest: Path | None = None
 
-    def resume(self) -> None:
+    def resume(self, checkpoint: Checkpoint | None) -> None:
         model = self.model
         remove_partial_files(self.folder)
-        if checkpoint := newest_checkpoint(self.folder, type(model)):
+        if checkpoint:
             self.newest, notes = checkpoint
             self.last_step, self.is_finished = notes["last_step"], notes["is_finished"]
             restore_model(self.newest, model)

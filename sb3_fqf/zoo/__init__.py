@@ -8,7 +8,7 @@ HYPERPARAMS = _PACKAGE / "hyperparams" if (_PACKAGE / "hyperparams").is_dir() el
 
 
 def register() -> None:
-    """Add ``fqf``, its hyperparameters, its search space and MinAtar to RL Zoo. Call it before Zoo's scripts."""
+    """Add ``fqf``, its hyperparameters, its search space and our environments to RL Zoo. Call it before Zoo runs."""
     from sb3_fqf import checks
 
     with checks.needs_extra("zoo"):
@@ -17,7 +17,7 @@ def register() -> None:
 
     from sb3_fqf import minatar
     from sb3_fqf.fqf import FQF
-    from sb3_fqf.zoo import search_space, workarounds
+    from sb3_fqf.zoo import atari, search_space, workarounds
     from sb3_fqf.zoo.training import ResumableExperiment
 
     rl_zoo3.ALGOS["fqf"] = FQF
@@ -25,4 +25,5 @@ def register() -> None:
     HYPERPARAMS_CONVERTER["fqf"] = search_space.convert
     minatar.register_envs()
     workarounds.apply()
+    atari.install()
     vars(rl_zoo3.train)["ExperimentManager"] = ResumableExperiment

@@ -9,7 +9,7 @@ from typing import Any
 from rl_zoo3 import ALGOS
 
 from sb3_fqf.base import DistributionalDQN
-from sb3_fqf.zoo import HYPERPARAMS
+from sb3_fqf.zoo import HYPERPARAMS, atari
 
 #: What Zoo itself reads from a config, and does not pass to the algorithm.
 _ZOO_NAMES = (
@@ -56,7 +56,7 @@ def check_names(hyperparameters: dict[str, Any], algo: str, needs_n_timesteps: b
     """Refuse a name that neither Zoo nor the algorithm knows, and the lack of one that they need."""
     parameters = inspect.signature(ALGOS[algo]).parameters
     takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
-    known = [*parameters, *_ZOO_NAMES]
+    known = [*parameters, *_ZOO_NAMES, atari.KEY]
     for name in hyperparameters:
         if name in _SET_BY_FLAGS:
             raise ValueError(f"`{name}` is not a hyperparameter in Zoo: set it with {_SET_BY_FLAGS[name]}")

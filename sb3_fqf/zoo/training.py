@@ -3,8 +3,11 @@
 import argparse
 import itertools
 import shutil
+import signal
 from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import yaml
@@ -13,7 +16,7 @@ from rl_zoo3.exp_manager import ExperimentManager
 from stable_baselines3.common.base_class import BaseAlgorithm
 
 from sb3_fqf import checks
-from sb3_fqf.checkpoints.files import checkpoint_path, checkpoint_paths, newest_checkpoint
+from sb3_fqf.checkpoints.files import Checkpoint, checkpoint_path, checkpoint_paths, newest_checkpoint
 from sb3_fqf.checkpoints.training import learn_resumably, sole_use_of
 from sb3_fqf.saving import FORMAT_VERSION, check_format_version, read_json, write_json
 from sb3_fqf.zoo.hyperparameters import is_ours
@@ -33,6 +36,8 @@ class ResumableExperiment(ExperimentManager):
         self.keeps_checkpoints = (self.resumes or is_ours(self.algo)) and not self.optimize_hyperparameters
         if self.resumes and self.optimize_hyperparameters:
             raise ValueError("--resume is for training. A search carries on through --storage and --study-name.")
+        if self.log_interval == 0:  # SB3 would divide by it
+            raise ValueError("--log-interval must be 1 or more, -1 for the algorithm's own, or -2 for no logging")
         self.minutes = checks.number("--checkpoint-minutes", getattr(args, "checkpoint_minutes", 10), above=True)
         self.every_steps = self.save_freq if self.save_freq > 0 else None
         # Zoo has by now drawn a seed if none was given, so the command's own is in `given_seed`.
@@ -40,6 +45,7 @@ class ResumableExperiment(ExperimentManager):
         self.record: dict[str, Any] = {"command": command | {"seed": getattr(args, "given_seed", self.seed)}}
         self.uuid = kwargs.get("uuid_str", "")
         self.is_new = True
+        self.checkpoint: Checkpoint | None = None
         self._cleanups = ExitStack()
 
     def setup_experiment(self) -> Any:
@@ -71,7 +77,7 @@ class ResumableExperiment(ExperimentManager):
         if self.is_new or self.record["is_finished"]:
             return
         # Checked now, because making the environments empties their logs.
-        checkpoint = newest_checkpoint(Path(self.save_path), ALGOS[self.algo])
+        self.checkpoint = checkpoint = newest_checkpoint(Path(self.save_path), ALGOS[self.algo])
         self.seed, self.n_timesteps = self.record["seed"], self.record["n_timesteps"]
         start = checkpoint.path if checkpoint else f"the start, as {self.save_path} has no checkpoint,"
         print(f"Resuming from {start} with the seed ({self.seed}) and the {self.n_timesteps:,} steps first asked for")
@@ -117,29 +123,28 @@ class ResumableExperiment(ExperimentManager):
     def learn(self, model: BaseAlgorithm) -> None:
         if not self.keeps_checkpoints:
             return super().learn(model)
-        intervals = (
-            {} if self.log_interval == -1 else {"log_interval": self.log_interval if self.log_interval > 0 else None}
-        )
+        # Zoo turns the flags into the arguments of a stand-in's `learn`. It is kept from ending the callbacks, which
+        # may never have started, and from closing an environment whose workers a signal may have ended.
+        callbacks, self.callbacks = self.callbacks, []
+        learn = partial(self._learn_resumably, model, callback=callbacks)
+        stand_in: Any = SimpleNamespace(learn=learn, policy=model.policy, env=SimpleNamespace(close=lambda: None))
+        super().learn(stand_in)
+
+    def _learn_resumably(self, model: BaseAlgorithm, n_steps: int, **options: Any) -> None:
+        options |= {"every_minutes": self.minutes, "every_steps": self.every_steps, "checkpoint": self.checkpoint}
         try:
             # With `-i` this goes on from the model's step count, where Zoo would restart ε and the warm-up.
-            learn_resumably(
-                model,
-                self.n_timesteps,
-                self.save_path,
-                self.callbacks,
-                every_minutes=self.minutes,
-                every_steps=self.every_steps,
-                **intervals,
-            )
-        except (KeyboardInterrupt, SystemExit):
+            learn_resumably(model, n_steps, self.save_path, **options)
+        except (KeyboardInterrupt, SystemExit) as stop:
             with self._cleanups:
                 # Without its checkpoint, the model was stopped before it was restored or in mid-update.
                 if checkpoint_path(Path(self.save_path), model).exists():
                     super().save_trained_model(model)
             print("Stopped. The same command with --resume carries on.")
-            raise
+            # Zoo would swallow a KeyboardInterrupt, and take the run for finished.
+            raise SystemExit(getattr(stop, "code", 128 + signal.SIGINT)) from None
         finally:
-            with suppress(EOFError, ConnectionError):  # the signal may have ended the workers
+            with suppress(EOFError, ConnectionError):
                 model.env.close()  # type: ignore[union-attr]
 
     def save_trained_model(self, model: BaseAlgorithm) -> None:

@@ -1,4 +1,4 @@
-"""Every patch that is made to RL Zoo 2.9.2, with the fault that it mends."""
+"""The patches that mend faults of RL Zoo 2.9.2, each with its fault."""
 
 from typing import Any
 

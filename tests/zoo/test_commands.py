@@ -1,11 +1,9 @@
 import pickle
-import shlex
 import signal
 import subprocess
 import sys
 from pathlib import Path
 
-import imageio
 import numpy as np
 import pytest
 import torch as th
@@ -15,12 +13,11 @@ from stable_baselines3.common.monitor import load_results
 
 from sb3_fqf import FQF
 from sb3_fqf.checkpoints.files import checkpoint_paths
-from sb3_fqf.cli import main
 from sb3_fqf.zoo import HYPERPARAMS
 from sb3_fqf.zoo.commands import COMMANDS
-from tests.helpers import weights
+from tests.helpers import video_frames, weights
 from tests.hub.test_hub import card_code, everything_in
-from tests.processes import Process, script
+from tests.processes import script
 
 RUN = "logs/fqf/CartPole-v1_1"
 #: As an editor on Windows saves it.
@@ -37,15 +34,9 @@ CONFIG = """\ufeffdefault:
 TRAIN = "train --conf-file small.yml --eval-freq 100 --eval-episodes 2"
 
 
-@pytest.fixture
-def start(tmp_path):
+@pytest.fixture(autouse=True)
+def small_config(tmp_path):
     (tmp_path / "small.yml").write_bytes(CONFIG.encode())
-    return lambda command, **environment: Process(tmp_path, main, shlex.split(command), **environment)
-
-
-@pytest.fixture
-def run(start):
-    return lambda command, status=0, **environment: start(command, **environment).ends_with(status)
 
 
 def test_help_imports_nothing_slow():
@@ -62,7 +53,6 @@ assert not {{"torch", "numpy", "rl_zoo3"}} & sys.modules.keys()
     assert "--resume" in output and "--trial-id" in output
 
 
-@pytest.mark.filterwarnings("ignore::ResourceWarning")  # imageio's reader leaves its pipes open
 def test_train_enjoy_record_and_plot(run, tmp_path):
     run(TRAIN)
     model = FQF.load(tmp_path / RUN / "CartPole-v1.zip")
@@ -71,7 +61,7 @@ def test_train_enjoy_record_and_plot(run, tmp_path):
     assert "Episode Reward" in run("enjoy -n 200 --load-best")
     run("record_video -n 10")
     [video] = (tmp_path / RUN / "videos").glob("*.mp4")
-    assert imageio.v3.imread(video).std() > 10
+    assert video_frames(video).std() > 10
     run(TRAIN)  # Zoo compares runs only when there are two or more
     run("plot_train -e CartPole -w 2")
     assert "CartPole-v1" in run("all_plots -e CartPole-v1 -o results --no-display")
@@ -102,11 +92,17 @@ def test_every_minatar_game_has_an_entry():
     assert sum(name.startswith("MinAtar/") for name in yaml.safe_load((HYPERPARAMS / "fqf.yml").read_text())) == 10
 
 
-def test_an_ale_v5_game_skips_four_frames_a_step_everywhere(run, tmp_path):
-    run("train --env ALE/Pong-v5 -n 8 --eval-freq 8 --eval-episodes 1 --env-kwargs max_num_frames_per_episode:400")
+def test_sb3s_wrappers_skip_four_frames_a_step_of_an_ale_v5_game_everywhere(run, tmp_path):
+    flags = "--conf-file fqf_paper.yml --eval-freq 8 --eval-episodes 1 --env-kwargs max_num_frames_per_episode:400"
+    run(f"train --env ALE/Pong-v5 -n 8 {flags}")
     with np.load(tmp_path / "logs/fqf/ALE-Pong-v5_1/evaluations.npz") as evaluations:
         assert evaluations["ep_lengths"].tolist() == [[400]]  # the monitor counts the game's own steps
     assert "Atari Episode Length 400" in run("enjoy --env ALE/Pong-v5 --no-render -n 110")
+
+
+def test_the_log_interval_is_zoos(run):
+    assert run(f"{TRAIN} -n 100 --log-interval 1").count("ep_rew_mean") > 1
+    assert "ep_rew_mean" not in run(f"{TRAIN} --log-interval -2")
 
 
 def test_own_environments_and_a_configs_env_kwargs(run, tmp_path):
@@ -128,6 +124,8 @@ def test_own_environments_and_a_configs_env_kwargs(run, tmp_path):
         ("train --env Pendulum-v1", "Discrete"),
         ("train --conf-file missing.yml", "missing.yml"),
         ("train --env Acrobot-v1 --conf-file fqf_paper.yml", "not found for fqf-Acrobot-v1"),
+        ("train --log-interval 0", "--log-interval must be"),
+        ("train --env ALE/Pong-v5 -params frame_stack:2", "To use `frame_stack`, set atari_vec_env:False"),
         ("enjoy", "no run of fqf on CartPole-v1 in logs"),
     ],
 )
