@@ -23,6 +23,13 @@ def integer(name: str, value: Any, low: int = 1, high: float = math.inf) -> int:
     return int(value)
 
 
+def flag(name: str, value: Any) -> bool:
+    """Return ``value`` as a bool. Text is refused, since ``"False"`` would count as true."""
+    if value not in (False, True):
+        raise ValueError(f"`{name}` must be True or False, not {value!r}")
+    return bool(value)
+
+
 def _is_within(value: Any, low: float, high: float) -> bool:
     return isinstance(value, Real) and math.isfinite(value) and low <= float(value) <= high
 

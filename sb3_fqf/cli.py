@@ -12,7 +12,7 @@ def main(argv: list[str] | None = None) -> int:
     """Run a command and return its exit status."""
     parser = argparse.ArgumentParser(
         prog="sb3-fqf",
-        description="Train, watch, plot and share FQF agents with RL Zoo.",
+        description="Train, watch, plot and share FQF, IQN and C51 agents with RL Zoo.",
         epilog="commands:\n" + "\n".join(f"  {name:16}{summary}" for name, summary in COMMANDS.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )

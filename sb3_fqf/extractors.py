@@ -1,39 +1,40 @@
 """Feature extractors: ψ(s) in the paper."""
 
+from collections.abc import Callable
+
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from torch import nn
+from torch.nn import functional as F
 
 from sb3_fqf import checks
+from sb3_fqf.acceleration.precision import full_precision
 from sb3_fqf.preprocessing import is_colour_stack
 
 _SMALLEST_SIDE = 36
 
 
-class NatureConvolutions(BaseFeaturesExtractor):
-    """The three convolutions of DQN, flattened: 3136 features on 84×84 images.
+class ImageExtractor(BaseFeaturesExtractor):
+    """Convolutions that end in a ReLU, flattened.
 
+    :param make_cnn: builds them, given the images' channels
     :param observation_space: images, ``(channels, height, width)``, or a stack of colour frames as Gymnasium's
         ``FrameStackObservation`` makes it, ``(frames, height, width, colours)``
-    :param features_dim: the size of a dense layer after the convolutions, as in SB3's ``NatureCNN``. The paper has
-        none.
+    :param features_dim: the size of a dense layer after the convolutions, as in SB3's ``NatureCNN``
     :param normalized_image: accept images that are already scaled, of any type and range
     """
 
     def __init__(
-        self, observation_space: spaces.Space, features_dim: int | None = None, normalized_image: bool = False
+        self,
+        observation_space: spaces.Space,
+        make_cnn: Callable[[int], nn.Sequential],
+        features_dim: int | None,
+        normalized_image: bool,
     ) -> None:
         channels, height, width = _image_shape(observation_space, normalized_image)
-        cnn = nn.Sequential(
-            nn.Conv2d(channels, 32, kernel_size=8, stride=4),
-            nn.ReLU(inplace=True),
-            nn.Conv2d(32, 64, kernel_size=4, stride=2),
-            nn.ReLU(inplace=True),
-            nn.Conv2d(64, 64, kernel_size=3, stride=1),
-            nn.ReLU(inplace=True),
-        )
+        cnn = make_cnn(channels)
         with th.no_grad():
             n_flat = cnn(th.zeros(1, channels, height, width)).numel()
         n_features = n_flat if features_dim is None else checks.integer("features_dim", features_dim)
@@ -47,6 +48,102 @@ class NatureConvolutions(BaseFeaturesExtractor):
         # Only the activations are channels-last: SB3's `parameters_to_vector` needs contiguous weights.
         maps = self.cnn(observations.contiguous(memory_format=th.channels_last))
         return self.linear(maps.permute(0, 2, 3, 1).flatten(1))
+
+
+class NatureConvolutions(ImageExtractor):
+    """The three convolutions of DQN: 3136 features on 84×84 images, with no dense layer after them by default."""
+
+    def __init__(
+        self, observation_space: spaces.Space, features_dim: int | None = None, normalized_image: bool = False
+    ) -> None:
+        def make_cnn(channels: int) -> nn.Sequential:
+            return nn.Sequential(
+                nn.Conv2d(channels, 32, kernel_size=8, stride=4),
+                nn.ReLU(inplace=True),
+                nn.Conv2d(32, 64, kernel_size=4, stride=2),
+                nn.ReLU(inplace=True),
+                nn.Conv2d(64, 64, kernel_size=3, stride=1),
+                nn.ReLU(inplace=True),
+            )
+
+        super().__init__(observation_space, make_cnn, features_dim, normalized_image)
+
+
+class ImpalaCNN(ImageExtractor):
+    """IMPALA's residual network (arXiv:1802.01561), by default as in Beyond The Rainbow (arXiv:2411.03820).
+
+    Its maps are max-pooled to 6×6, which gives 1152 × ``width`` features on images of any size.
+
+    :param width: multiplies the 16, 32 and 32 channels of its three stages
+    :param spectral_norm: divide each residual convolution's weights by their largest singular value
+    """
+
+    def __init__(
+        self,
+        observation_space: spaces.Space,
+        features_dim: int | None = None,
+        normalized_image: bool = False,
+        width: int = 2,
+        spectral_norm: bool = True,
+    ) -> None:
+        widths = [checks.integer("width", width, high=16) * channels for channels in (16, 32, 32)]
+        convolution = _SpectralConv2d if checks.flag("spectral_norm", spectral_norm) else nn.Conv2d
+
+        def make_cnn(channels: int) -> nn.Sequential:
+            layers: list[nn.Module] = []
+            for before, after in zip([channels, *widths], widths, strict=False):
+                layers += [nn.Conv2d(before, after, 3, padding=1), nn.MaxPool2d(3, stride=2, padding=1)]
+                layers += [_Residual(after, convolution), _Residual(after, convolution)]
+            return nn.Sequential(*layers, _MaxPoolTo(6), nn.ReLU())
+
+        super().__init__(observation_space, make_cnn, features_dim, normalized_image)
+
+
+#: Those whose features come out of a ReLU. A subclass's might not.
+RECTIFIED_EXTRACTORS = (NatureConvolutions, ImpalaCNN)
+
+
+class _Residual(nn.Module):
+    def __init__(self, channels: int, convolution: type[nn.Conv2d]) -> None:
+        super().__init__()
+        self.first, self.second = (convolution(channels, channels, 3, padding=1) for _ in range(2))
+
+    def forward(self, maps: th.Tensor) -> th.Tensor:
+        return maps + self.second(self.first(maps.relu()).relu_())
+
+
+class _SpectralConv2d(nn.Conv2d):
+    """PyTorch's own spectral norm cannot be pickled, which saving a network alone needs."""
+
+    direction: th.Tensor
+
+    def __init__(self, in_channels: int, out_channels: int, kernel_size: int, padding: int) -> None:
+        super().__init__(in_channels, out_channels, kernel_size, padding=padding)
+        self.register_buffer("direction", th.linalg.svd(self.weight.detach().flatten(1), False).U[:, 0].clone())
+
+    def forward(self, maps: th.Tensor) -> th.Tensor:
+        matrix = self.weight.flatten(1)
+        with full_precision(maps.device):
+            if self.training:  # a step of power iteration follows the weights
+                with th.no_grad():
+                    self.direction.copy_(F.normalize(matrix @ (self.direction @ matrix), dim=0))
+            largest = (self.direction.clone() @ matrix).norm()
+        return self._conv_forward(maps, self.weight / largest, self.bias)
+
+
+class _MaxPoolTo(nn.Module):
+    """``nn.AdaptiveMaxPool2d``, in operations that ONNX has."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.size = size
+
+    def forward(self, maps: th.Tensor) -> th.Tensor:
+        for dim in (2, 3):
+            length = maps.shape[dim]
+            spans = [(i * length // self.size, -(-(i + 1) * length // self.size)) for i in range(self.size)]
+            maps = th.stack([maps.narrow(dim, start, end - start).amax(dim) for start, end in spans], dim)
+        return maps
 
 
 def _image_shape(space: spaces.Space, normalized_image: bool) -> tuple[int, ...]:

@@ -1,4 +1,4 @@
-"""The losses of Yang et al. (2019, arXiv:1911.02140), as pure functions that leave the sum over samples to the caller."""
+"""The losses of Yang et al. (2019, arXiv:1911.02140) and C51's projection, as pure functions of each sample."""
 
 import torch as th
 from torch.nn import functional as F
@@ -87,3 +87,16 @@ def fraction_loss(boundaries: th.Tensor, at_midpoints: th.Tensor, at_boundaries:
 def entropy(probs: th.Tensor) -> th.Tensor:
     """−Σ pᵢ ln pᵢ over the last axis."""
     return -(probs * probs.clamp_min(1e-30).log()).sum(dim=-1)
+
+
+def project(target: Atoms, support: th.Tensor) -> th.Tensor:
+    """C51's Φ (arXiv:1707.06887, equation 7): each atom, clipped to the grid, is shared between its two neighbours.
+
+    :param target: ``(batch, N′)``
+    :param support: N evenly spaced returns, ascending
+    :return: their probabilities, ``(batch, N)``
+    """
+    last = len(support) - 1
+    places = ((target.values - support[0]) * (last / (support[-1] - support[0]))).clamp(0, last)
+    nearness = (1 - (places.unsqueeze(2) - th.arange(last + 1, device=support.device)).abs_()).relu_()
+    return (nearness * target.probs.unsqueeze(2)).sum(dim=1)

@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import torch as th
 from gymnasium import spaces
@@ -15,10 +15,12 @@ from torch import nn
 from sb3_fqf.acceleration import modulation
 from sb3_fqf.acceleration.precision import full_precision
 from sb3_fqf.distribution import Atoms
-from sb3_fqf.extractors import NatureConvolutions
+from sb3_fqf.extractors import RECTIFIED_EXTRACTORS
+from sb3_fqf.layers import Head, weight_and_bias
 from sb3_fqf.preprocessing import Preprocessor
 from sb3_fqf.risk import RiskMeasure
 from sb3_fqf.saving import FORMAT_VERSION, Destination, atomic_write, check_format_version, open_zip
+from sb3_fqf.targets import among_valid
 
 
 class Fractions(NamedTuple):
@@ -53,46 +55,32 @@ class FractionProposal(nn.Module):
             return Fractions(probs, upper_ends[:, :-1], upper_ends - probs / 2)
 
 
-class QuantileFunction(nn.Module):
+class QuantileFunction(Head):
     """The quantile value network: F⁻¹(τ) = head(ψ ⊙ φ(τ)), with φ(τ) = ReLU(linear([cos kπτ])).
 
     :param rectified: whether ψ comes out of a ReLU. Its zeros then add nothing and pass no gradient, so features that
         are zero in a whole batch can be left out.
+    :param head: the arguments of :class:`Head`
     """
 
     frequencies: th.Tensor
 
-    def __init__(
-        self,
-        features_dim: int,
-        n_actions: int,
-        n_cosines: int,
-        hidden: list[int],
-        activation_fn: type[nn.Module],
-        rectified: bool = False,
-    ) -> None:
-        super().__init__()
+    def __init__(self, features_dim: int, n_cosines: int, rectified: bool = False, **head: Any) -> None:
+        super().__init__(features_dim, n_outputs=1, **head)
+        self.embedding = nn.Linear(n_cosines, features_dim)
         self.rectified = rectified
         self.register_buffer("frequencies", math.pi * th.arange(n_cosines), persistent=False)
-        self.embedding = nn.Linear(n_cosines, features_dim)
-        self.hidden = nn.Sequential(*create_mlp(features_dim, 0, hidden, activation_fn))
-        self.output = nn.Linear([features_dim, *hidden][-1], n_actions)
 
-    def forward(self, features: th.Tensor, taus: th.Tensor) -> th.Tensor:
+    def forward(self, features: th.Tensor, taus: th.Tensor) -> th.Tensor:  # type: ignore[override]
         """From ψ, ``(batch, features_dim)``, and τ, ``(batch, n)``, to F⁻¹(τ), ``(batch, n_actions, n)``."""
-        cosines = th.cos(taus.detach().unsqueeze(2) * self.frequencies)
-        layers = list(self.hidden)
-        if layers and modulation.pays(taus):
-            first = layers.pop(0)
-            embedding, layer = (self.embedding.weight, self.embedding.bias), (first.weight, first.bias)
-            hidden = modulation.modulated_linear(features, cosines, embedding, layer, self.rectified)
+        cosines = (taus.detach().unsqueeze(2) * self.frequencies).cos_()
+        if self.hidden is not None and modulation.pays(taus):
+            layers = weight_and_bias(self.embedding), weight_and_bias(self.hidden)
+            values = self.after_hidden(modulation.modulated_linear(features, cosines, *layers, self.rectified))
         else:
             phi = self.embedding(cosines).relu()
-            hidden = features.to(phi.dtype).unsqueeze(1) * phi
-        for layer in layers:
-            hidden = layer(hidden)
-        with full_precision(features.device):
-            return self.output(hidden.float()).transpose(1, 2)
+            values = super().forward(features.to(phi.dtype).unsqueeze(1) * phi)
+        return values.squeeze(3).transpose(1, 2)
 
 
 class SavedAlone(BasePolicy):
@@ -124,26 +112,40 @@ class DistributionalNetwork(SavedAlone):
     """What the family's networks share: the encoder ψ(s), and acting on the atoms that a subclass derives from it.
 
     :param state_layers: the widths of dense layers that follow the extractor, as part of ψ
+    :param head: the width of the head's hidden layer, and its options; see :class:`Head`
     """
+
+    head: Head
+    #: Whether an atom has the same probability for every action.
+    shares_probs: ClassVar[bool] = True
 
     def __init__(
         self,
         observation_space: spaces.Space,
         action_space: spaces.Discrete,
         features_extractor: BaseFeaturesExtractor,
+        n_quantiles: int,
         state_layers: list[int],
         activation_fn: type[nn.Module],
         normalize_images: bool,
+        head: dict[str, Any],
     ) -> None:
         super().__init__(
             observation_space, action_space, features_extractor=features_extractor, normalize_images=normalize_images
         )
-        self.state_layers = state_layers
-        self.activation_fn = activation_fn
+        self.n_quantiles = n_quantiles
         self.features_dim = [features_extractor.features_dim, *state_layers][-1]
         self.state_net = nn.Sequential(*create_mlp(features_extractor.features_dim, 0, state_layers, activation_fn))
-        self.rectified = activation_fn is nn.ReLU if state_layers else type(features_extractor) is NatureConvolutions
+        self.rectified = activation_fn is nn.ReLU if state_layers else type(features_extractor) in RECTIFIED_EXTRACTORS
         self.preprocess = Preprocessor(observation_space, normalize_images)
+        shared: dict[str, Any] = {"activation_fn": activation_fn}
+        sizes = {"features_dim": self.features_dim, "n_actions": int(action_space.n)}
+        self._head_arguments: dict[str, Any] = head | shared | sizes
+        self._arguments: dict[str, Any] = shared | {
+            "n_quantiles": n_quantiles,
+            "state_layers": state_layers,
+            "head": head,
+        }
 
     def encode(self, obs: PyTorchObs) -> th.Tensor:
         """ψ(s), ``(batch, features_dim)``."""
@@ -156,53 +158,49 @@ class DistributionalNetwork(SavedAlone):
     def atoms(self, obs: PyTorchObs) -> Atoms:
         """Z(s, a) for every action, ``(batch, n_actions, n_atoms)``."""
 
-    def best_actions(self, atoms: Atoms) -> th.Tensor:
-        """The index of the greedy action in each state, ``(batch,)``."""
-        return (atoms.mean() if self.risk is None else self.risk.value(*atoms)).argmax(dim=1)
+    def target_atoms(self, obs: PyTorchObs) -> Atoms:
+        """The same distributions, as the Bellman target reads them."""
+        return self.atoms(obs)
+
+    def best_actions(self, atoms: Atoms, masks: th.Tensor | None = None) -> th.Tensor:
+        """The index of the greedy action in each state, among those that ``masks`` allows, ``(batch,)``."""
+        return among_valid(atoms.mean() if self.risk is None else self.risk.value(*atoms), masks).argmax(dim=1)
 
     def forward(self, obs: PyTorchObs) -> th.Tensor:
         """The atoms' values in QRDQN's layout, ``(batch, n_atoms, n_actions)``. Their plain mean is not Q."""
         return self.atoms(obs).values.transpose(1, 2)
 
-    def _predict(self, observation: PyTorchObs, deterministic: bool = True) -> th.Tensor:
-        return self.best_actions(self.atoms(observation)) + int(self.action_space.start)
+    def _predict(
+        self, observation: PyTorchObs, deterministic: bool = True, masks: th.Tensor | None = None
+    ) -> th.Tensor:
+        with self.head.noise(not deterministic):
+            return self.best_actions(self.atoms(observation), masks) + int(self.action_space.start)
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
-        return super()._get_constructor_parameters() | {
-            "features_extractor": self.features_extractor,
-            "state_layers": self.state_layers,
-            "activation_fn": self.activation_fn,
-        }
+        return super()._get_constructor_parameters() | self._arguments | {"features_extractor": self.features_extractor}
 
 
-class FQFNetwork(DistributionalNetwork):
-    """A fraction proposal network and a quantile value network on one encoder.
+class QuantileNetwork(DistributionalNetwork):
+    """A network whose head is a :class:`QuantileFunction`."""
 
-    :param head_layers: the widths of the hidden layers that follow ψ ⊙ φ(τ)
-    :param encoder: the arguments of :class:`DistributionalNetwork`
-    """
+    head: QuantileFunction
 
-    def __init__(
-        self, *, n_quantiles: int, n_cosines: int, logit_bound: float | None, head_layers: list[int], **encoder: Any
-    ) -> None:
-        super().__init__(**encoder)
-        self.n_quantiles = n_quantiles
-        self.head_layers = head_layers
-        self.fraction_proposal = FractionProposal(self.features_dim, n_quantiles, logit_bound)
-        self.quantile_function = QuantileFunction(
-            self.features_dim, int(self.action_space.n), n_cosines, head_layers, self.activation_fn, self.rectified
-        )
+    def __init__(self, *, n_cosines: int, **arguments: Any) -> None:
+        super().__init__(**arguments)
+        self._arguments["n_cosines"] = n_cosines
+        self.head = QuantileFunction(n_cosines=n_cosines, rectified=self.rectified, **self._head_arguments)
+
+
+class FQFNetwork(QuantileNetwork):
+    """A fraction proposal network and a quantile value network on one encoder."""
+
+    def __init__(self, *, logit_bound: float | None, **arguments: Any) -> None:
+        super().__init__(**arguments)
+        self._arguments["logit_bound"] = logit_bound
+        self.fraction_proposal = FractionProposal(self.features_dim, self.n_quantiles, logit_bound)
 
     def atoms(self, obs: PyTorchObs) -> Atoms:
         features = self.encode(obs)
         fractions = self.fraction_proposal(features)
-        values = self.quantile_function(features, fractions.midpoints)
+        values = self.head(features, fractions.midpoints)
         return Atoms(values, fractions.probs.unsqueeze(1).expand_as(values))
-
-    def _get_constructor_parameters(self) -> dict[str, Any]:
-        return super()._get_constructor_parameters() | {
-            "n_quantiles": self.n_quantiles,
-            "n_cosines": len(self.quantile_function.frequencies),
-            "logit_bound": self.fraction_proposal.logit_bound,
-            "head_layers": self.head_layers,
-        }

@@ -89,15 +89,23 @@ class ResumableOffPolicy(OffPolicyAlgorithm):
             rollout = self.collect_rollouts(
                 self.env, callback, self.train_freq, self.replay_buffer, None, self.learning_starts, log_interval
             )
+            self._on_rollout_over()
             if not rollout.continue_training:
                 # SB3 drops the step on which a callback stops, so `_last_obs` is no longer where the environment is.
                 self._last_obs = None
                 break
             gradient_steps = self.gradient_steps if self.gradient_steps >= 0 else rollout.episode_timesteps
             if gradient_steps > 0 and self.num_timesteps > max(self.learning_starts, refilled_at):
-                self.train(gradient_steps=gradient_steps, batch_size=self.batch_size)
+                self._train_between_rollouts(gradient_steps)
+        self._on_rollout_over()
         callback.on_training_end()
         return self
+
+    def _train_between_rollouts(self, gradient_steps: int) -> None:
+        self.train(gradient_steps=gradient_steps, batch_size=self.batch_size)
+
+    def _on_rollout_over(self) -> None:
+        """Called after each rollout, and after the last updates."""
 
     def _update_current_progress_remaining(self, num_timesteps: int, total_timesteps: int) -> None:
         # The last rollout can overshoot, which would make a decaying learning rate negative.
@@ -120,11 +128,12 @@ class ResumableOffPolicy(OffPolicyAlgorithm):
             reward = normalizer.get_original_reward()
             self._require_finite("reward", reward)
         try:
-            self._vec_normalize_env = normalizer if self._stores_raw_observations() else None
+            self._vec_normalize_env = normalizer if self._stores_raw_observations else None
             super()._store_transition(replay_buffer, buffer_action, new_obs, reward, dones, infos)
         finally:
             self._vec_normalize_env = normalizer
 
+    @property
     def _stores_raw_observations(self) -> bool:
         """SB3 stores what enters ``VecNormalize``, which is wrong if stacking or transposition comes after it."""
         normalizer = self._vec_normalize_env
@@ -132,12 +141,13 @@ class ResumableOffPolicy(OffPolicyAlgorithm):
             self.observation_space
         )
 
-    def _sample_batch(self, batch_size: int) -> Any:
-        assert self.replay_buffer is not None
-        normalizer: Any = self._vec_normalize_env
-        if normalizer is not None and not self._stores_raw_observations():
-            normalizer = SimpleNamespace(normalize_obs=lambda obs: obs, normalize_reward=normalizer.normalize_reward)
-        return self.replay_buffer.sample(batch_size, env=normalizer)
+    @property
+    def _replay_normalizer(self) -> Any:
+        """What normalises the buffer's samples."""
+        normalizer = self._vec_normalize_env
+        if normalizer is None or self._stores_raw_observations:
+            return normalizer
+        return SimpleNamespace(normalize_obs=lambda obs: obs, normalize_reward=normalizer.normalize_reward)
 
     def _require_finite(self, what: str, value: Any) -> None:
         if not checks.all_finite(value):
@@ -178,9 +188,9 @@ class ResumableOffPolicy(OffPolicyAlgorithm):
                 super().load_replay_buffer(file, truncate_last_traj)
             assert self.replay_buffer is not None
             check_compatible(self.replay_buffer, self.observation_space, self.action_space, self.n_envs)
+            self._adopt_replay_buffer()
         except BaseException:
             self.replay_buffer = previous
             raise
-        self._adopt_replay_buffer()
         if truncate_last_traj:
             cut_trajectories(self.replay_buffer)

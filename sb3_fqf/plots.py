@@ -17,6 +17,7 @@ from stable_baselines3.common.type_aliases import GymEnv
 
 from sb3_fqf import checks
 from sb3_fqf.distribution import ReturnDistribution
+from sb3_fqf.masks import masks_for
 from sb3_fqf.off_policy import Observation
 from sb3_fqf.rollouts import as_vec_env, greedy, predicted_and_realised
 
@@ -56,7 +57,9 @@ def plot_quantile_function(
     ax.stairs(z.values, taus, baseline=None, color=_OTHER, linewidth=2, label="quantile function")
     ax.plot(taus[1:] - z.probs / 2, z.values, "o", color=_CHOSEN, markersize=4, label="values at the midpoints")
     ax.set(xlabel="fraction τ", ylabel=f"return of action {action}", xlim=(0, 1))
-    ax.legend(loc="upper left")
+    # A rising curve leaves free either the corner above its start or the one below its end.
+    rises_early = z.quantile(0.5) > (z.values[0] + z.values[-1]) / 2
+    ax.legend(loc="lower right" if rises_early else "upper left")
     return cast(Figure, ax.figure)
 
 
@@ -127,7 +130,7 @@ def record_video(
     seen = np.empty(0)  # the axis only ever widens, so that the picture holds still
     with imageio.get_writer(path, fps=fps) as video:
         for _ in range(max_steps):
-            distributions, actions = greedy(model, obs)
+            distributions, actions = greedy(model, obs, masks_for(model, vec_env))
             seen = np.quantile(np.append(seen, distributions.values[0]), [0, 1])
             picture.set_data(np.asarray(vec_env.get_images()[0]))
             _draw_distributions(ax, distributions[0], int(actions[0]), names, _limits(seen))

@@ -13,6 +13,7 @@ from stable_baselines3.common.vec_env import VecEnv
 from sb3_fqf import checks
 from sb3_fqf.distribution import ReturnDistribution
 from sb3_fqf.inference import predict_distribution
+from sb3_fqf.masks import masks_for, report_final_masks, successor_masks, uses_masks
 
 # The most that the model's own guess may weigh in the realised return of an episode that was cut off.
 _LARGEST_BOOTSTRAP_WEIGHT = 0.1
@@ -30,15 +31,20 @@ def as_vec_env(model: OffPolicyAlgorithm, env: GymEnv) -> VecEnv:
     """Wrap ``env`` as the model would, and check that it fits."""
     vec_env = model._wrap_env(env, monitor_wrapper=False)
     check_for_correct_spaces(vec_env, model.observation_space, model.action_space)
+    if uses_masks(model, vec_env):
+        report_final_masks(vec_env)
     if vec_env is model.env:
         model._last_obs = None  # playing moves the training environment, so the next `learn` must reset it
     return vec_env
 
 
-def greedy(model: OffPolicyAlgorithm, obs: Any) -> tuple[ReturnDistribution, np.ndarray]:
-    """The distributions at ``obs``, and the index of the action that the model prefers."""
+def greedy(
+    model: OffPolicyAlgorithm, obs: Any, masks: np.ndarray | None = None
+) -> tuple[ReturnDistribution, np.ndarray]:
+    """The distributions at ``obs``, and the index of the action that the model prefers among the valid ones."""
     distributions = predict_distribution(model, obs)
-    return distributions, distributions.risk_value(getattr(model, "risk", None)).argmax(axis=-1)
+    values = distributions.risk_value(getattr(model, "risk", None))
+    return distributions, (values if masks is None else np.where(masks, values, -np.inf)).argmax(axis=-1)
 
 
 def predicted_and_realised(
@@ -76,7 +82,7 @@ def _one_episode_each(
     playing: dict[int, list[tuple[ReturnDistribution, float]]] = {i: [] for i in range(n_envs)}
     obs: Any = env.reset()
     while playing:
-        distributions, actions = greedy(model, obs)
+        distributions, actions = greedy(model, obs, masks_for(model, env))
         obs, rewards, dones, infos = env.step(actions + model.action_space.start)  # type: ignore[attr-defined]
         for i, steps in list(playing.items()):
             steps.append((distributions[i, actions[i]], float(rewards[i])))
@@ -84,7 +90,9 @@ def _one_episode_each(
                 continue
             truncated, future = not dones[i] or infos[i].get("TimeLimit.truncated", False), 0.0
             if truncated:
-                last, action = greedy(model, infos[i]["terminal_observation"] if dones[i] else observation_at(obs, i))
+                final = infos[i]["terminal_observation"] if dones[i] else observation_at(obs, i)
+                masks = successor_masks(env, dones, infos)[i] if uses_masks(model, env) else None
+                last, action = greedy(model, final, masks)
                 future = float(last[action].quantile(rng.random()))
             realised = [future := reward + model.gamma * future for _, reward in reversed(steps)]
             yield Episode([predicted for predicted, _ in playing.pop(i)], np.array(realised[::-1]), truncated)

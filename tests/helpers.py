@@ -6,12 +6,13 @@ import numpy as np
 import torch as th
 from gymnasium import spaces
 
-from sb3_fqf import FQF
+from sb3_fqf import C51, FQF, IQN
 
 VECTOR = spaces.Box(-1, 1, (5,), np.float32)
 IMAGE = spaces.Box(0, 255, (2, 36, 40), np.uint8)
 MIXED = spaces.Dict({"image": IMAGE, "vector": VECTOR, "index": spaces.Discrete(4, start=2)})
 POLICIES = {"MlpPolicy": VECTOR, "CnnPolicy": IMAGE, "MultiInputPolicy": MIXED}
+FAMILY = [FQF, IQN, C51]
 
 
 class RandomEnv(gym.Env):
@@ -34,11 +35,34 @@ class RandomEnv(gym.Env):
         return self.observation_space.sample(), 1.0, False, self.steps == self.length, {}
 
 
-def small_model(policy="MlpPolicy", env=None, policy_kwargs=None, **kwargs):
+class MaskedEnv(RandomEnv):
+    """The signs of the observation say which of the actions 2, 3 and 4 are valid. It refuses the others."""
+
+    def __init__(self, length=7):
+        super().__init__(spaces.Box(-1, 1, (3,), np.float32), spaces.Discrete(3, start=2), length)
+
+    def reset(self, **kwargs):
+        self.obs, info = super().reset(**kwargs)
+        return self.obs, info
+
+    def step(self, action):
+        assert self.action_masks()[action - 2], "an invalid action was taken"
+        self.obs, *rest = super().step(action)
+        return self.obs, *rest
+
+    def action_masks(self):
+        return self.masks_at(self.obs)
+
+    @staticmethod
+    def masks_at(obs):
+        return (obs > 0) | (obs == obs.max(axis=-1, keepdims=True))
+
+
+def small_model(policy="MlpPolicy", env=None, policy_kwargs=None, algorithm=FQF, **kwargs):
     """A model whose batch size (6), atoms (4) and actions (3) all differ."""
     settings = {"batch_size": 6, "learning_starts": 10, "buffer_size": 1000, "seed": 0, "device": "cpu"} | kwargs
     policy_kwargs = {"n_quantiles": 4, "net_arch": [16, 8]} | (policy_kwargs or {})
-    return FQF(policy, env or RandomEnv(POLICIES[policy]), policy_kwargs=policy_kwargs, **settings)
+    return algorithm(policy, env or RandomEnv(POLICIES[policy]), policy_kwargs=policy_kwargs, **settings)
 
 
 def weights(module):

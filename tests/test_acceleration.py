@@ -5,7 +5,8 @@ from gymnasium import spaces
 from torch.utils._pytree import tree_map_only
 from torch.utils.flop_counter import FlopCounterMode
 
-from sb3_fqf import FQF, acceleration
+from sb3_fqf import FQF
+from sb3_fqf.acceleration import modulation
 from sb3_fqf.networks import QuantileFunction
 from tests.helpers import IMAGE, POLICIES, VECTOR, RandomEnv, observations, small_model, weights
 
@@ -20,7 +21,7 @@ from tests.helpers import IMAGE, POLICIES, VECTOR, RandomEnv, observations, smal
     ],
 )
 def test_auto_precision(monkeypatch, policy, space, net_arch, has_hardware, expected):
-    monkeypatch.setattr(acceleration, "_has_bfloat16", lambda _: has_hardware)
+    monkeypatch.setattr("sb3_fqf.acceleration.precision._has_bfloat16", lambda _: has_hardware)
     assert FQF(policy, RandomEnv(space), policy_kwargs={"net_arch": net_arch}).uses_bfloat16 is expected
 
 
@@ -29,9 +30,9 @@ def test_bfloat16_covers_the_large_layers_only():
     net, types = model.quantile_net, {}
     layers = {
         "convolution": net.features_extractor.cnn[0],
-        "hidden": net.quantile_function.hidden[0],
+        "hidden": net.head.hidden,
         "fractions": net.fraction_proposal.linear,
-        "output": net.quantile_function.output,
+        "output": net.head.output,
     }
     for name, layer in layers.items():
         layer.register_forward_hook(lambda _, __, output, name=name: types.update({name: output.dtype}))
@@ -44,7 +45,7 @@ def test_bfloat16_covers_the_large_layers_only():
 
 def gradient_of_one_update(policy, **kwargs):
     source = small_model(policy, learning_starts=100).learn(40)
-    batch = source.replay_buffer.sample(32)
+    batch = source.replay_buffer.draw(32)
     model = small_model(policy, **kwargs)
     model.policy.load_state_dict(source.policy.state_dict())
     model._update(tree_map_only(th.Tensor, lambda tensor: tensor.to(model.device), batch))
@@ -70,7 +71,7 @@ def test_gradients_agree_with_float32_on_the_cpu(policy, device, precision):
     ("policy", "policy_kwargs"),
     [
         ("CnnPolicy", {"net_arch": [8]}),
-        ("CnnPolicy", {"net_arch": []}),
+        ("CnnPolicy", {"net_arch": [8], "dueling": True, "noisy": True}),
         ("MlpPolicy", {}),
         ("MultiInputPolicy", {}),
         ("MlpPolicy", {"activation_fn": th.nn.Tanh}),
@@ -78,13 +79,14 @@ def test_gradients_agree_with_float32_on_the_cpu(policy, device, precision):
 )
 @pytest.mark.parametrize("bias", [0, -100])
 def test_skipping_zero_features_changes_no_gradient(monkeypatch, policy, policy_kwargs, bias):
-    batch = small_model(policy, learning_starts=100).learn(40).replay_buffer.sample(6)
+    batch = small_model(policy, learning_starts=100).learn(40).replay_buffer.draw(6)
 
     def gradients(threshold):
-        monkeypatch.setattr(acceleration, "_SMALLEST_SPARSE_PRODUCT", threshold)
+        for name, value in {"_FEWEST_ROWS": threshold, "_FEWEST_SPARSE_WEIGHTS": 0, "_WIDTH_STEP": 2}.items():
+            monkeypatch.setattr(modulation, name, value)
         model = small_model(policy, policy_kwargs=policy_kwargs)
         net = model.quantile_net
-        last_layer = net.state_net[0] if net.state_layers else net.features_extractor.cnn[4]
+        last_layer = net.state_net[0] if net.state_net else net.features_extractor.cnn[4]
         # Three features are zero for certain, and with the large bias all are.
         last_layer.bias.data.add_(bias)[:3], last_layer.weight.data[:3] = 0, 0
         model._update(batch)
@@ -93,24 +95,29 @@ def test_skipping_zero_features_changes_no_gradient(monkeypatch, policy, policy_
     th.testing.assert_close(gradients(threshold=0), gradients(threshold=np.inf))
 
 
-def test_zero_features_cost_no_arithmetic():
-    net = QuantileFunction(3136, 6, 64, [512], th.nn.ReLU, rectified=True)
-
-    def flops(n_live):
-        with FlopCounterMode(display=False) as counter:
-            net((th.arange(3136) < n_live).float().expand(4, -1), th.rand(4, 32))
-        return counter.get_total_flops()
-
-    assert flops(n_live=300) == 2 * 4 * 32 * (300 * (64 + 512) + 512 * 6)
+@pytest.mark.parametrize("dtype", [th.float32, th.bfloat16])
+def test_zero_features_cost_no_arithmetic_and_change_no_result(dtype):
+    th.manual_seed(0)
+    net = QuantileFunction(3136, 64, rectified=True, n_actions=6, hidden=512, activation_fn=th.nn.ReLU)
+    features, taus = (th.rand(9, 3136) * (th.randperm(3136) < 320)), th.rand(9, 31)
+    with FlopCounterMode(display=False) as counter, th.autocast("cpu", enabled=dtype == th.bfloat16):
+        values = net(features, taus)
+    assert counter.get_total_flops() == 2 * 9 * 31 * (320 * (64 + 512) + 512 * 6)
+    expected = th.cat([net(features[[i]], taus[[i]]) for i in range(9)])  # too few rows for the fast path
+    for result, exact in zip(
+        *([each, *th.autograd.grad(each.square().sum(), list(net.parameters()))] for each in (values, expected)),
+        strict=True,
+    ):
+        assert (result - exact).norm() < (1e-4 if dtype == th.float32 else 0.06) * exact.norm()
 
 
 @pytest.mark.parametrize("policy", POLICIES)
 def test_the_update_reads_no_value_and_stays_on_its_device(policy):
     # Meta tensors hold no data, so a host synchronisation raises, as does a stray tensor on another device.
-    batch = small_model(policy, n_steps=3).learn(20).replay_buffer.sample(6)
+    batch = small_model(policy, n_steps=3).learn(20).replay_buffer.draw(6)
     unfused = {"optimizer_kwargs": {"fused": False}, "fraction_optimizer_kwargs": {"fused": False}}
     model = small_model(policy, policy_kwargs=unfused, device="meta", max_grad_norm=10, fraction_entropy_coef=0.1)
-    statistics = model._update(tree_map_only(th.Tensor, lambda tensor: tensor.to("meta"), batch))
+    statistics, _ = model._update(tree_map_only(th.Tensor, lambda tensor: tensor.to("meta"), batch))
     assert {value.device.type for value in statistics.values()} == {"meta"}
 
 
@@ -127,7 +134,7 @@ def test_the_default_optimizers_are_fused_and_convolutions_channels_last():
 @pytest.mark.parametrize("policy", POLICIES)
 def test_no_host_synchronisation_on_a_gpu(policy):
     model = small_model(policy, device="cuda", max_grad_norm=10).learn(20)
-    batch, before = model.replay_buffer.sample(6), weights(model.quantile_net)
+    batch, before = model.replay_buffer.draw(6), weights(model.quantile_net)
     th.cuda.set_sync_debug_mode("error")
     try:
         model._update(batch)

@@ -119,6 +119,6 @@ def test_wrappers_outside_vec_normalize_leave_the_stored_observations_as_seen(st
     model, seen = small_model("MlpPolicy", VecFrameStack(env, 2) if stacks else env), []
     model.learn(20, lambda variables, _: seen.append(variables["new_obs"].copy()) or True)
     np.testing.assert_array_equal(model.replay_buffer.next_observations[:20], seen)
-    batch = model._sample_batch(6)
+    batch = model.replay_buffer.sample(6, model._replay_normalizer)
     assert all(any(np.array_equal(obs, each[0]) for each in seen) for obs in batch.next_observations.numpy())
     np.testing.assert_allclose(batch.rewards, env.normalize_reward(np.ones((6, 1))), rtol=1e-6)

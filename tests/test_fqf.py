@@ -19,7 +19,7 @@ def scrambled_model(**kwargs):
     model = small_model(learning_starts=100, gamma=0.8, **kwargs).learn(40)
     for parameter in model.policy.parameters():
         parameter.data.normal_(std=0.4)
-    batch = model.replay_buffer.sample(6)
+    batch = model.replay_buffer.draw(6)
     return model, batch._replace(dones=th.tensor([[0.0], [1], [0], [0], [1], [0]]), rewards=th.randn(6, 1))
 
 
@@ -32,7 +32,7 @@ def naive_gradients(model, batch):
         probs = network.fraction_proposal(features).probs[0]
         taus = [probs[:i].sum() for i in range(5)]
         points = [(taus[i // 2] + taus[(i + 1) // 2]) / 2 for i in range(1, 8)]  # τ̂₀, τ₁, τ̂₁, ..., τ̂₃
-        return probs, points, [network.quantile_function(features, tau.view(1, 1))[0, :, 0] for tau in points]
+        return probs, points, [network.head(features, tau.view(1, 1))[0, :, 0] for tau in points]
 
     samples = []
     for obs, action, next_obs, done, reward in zip(*batch[:5], strict=True):
@@ -45,8 +45,8 @@ def naive_gradients(model, batch):
         error = (next_probs @ targets - probs @ th.stack(values[::2])).item()
         samples.append((probs, points, values, next_probs, targets, error))
 
-    error_scale = np.sqrt(0.01 * np.mean([sample[-1] ** 2 for sample in samples]))
-    n_read = int(np.ceil(6 * model.boundary_share))
+    n_read = int(np.ceil(6 * (model.boundary_share or 1)))
+    error_scale = np.sqrt(0.01 * np.mean([sample[-1] ** 2 for sample in samples + samples[:n_read]]))
     loss = 0
     for row, (probs, points, values, next_probs, targets, error) in enumerate(samples):
         trained = range(7) if model.train_boundaries and row < n_read else range(0, 7, 2)
@@ -58,7 +58,7 @@ def naive_gradients(model, batch):
                 weight = 1.02 / (4 * tau * (1 - tau) + 0.02) if model.kappa == "auto" else 1
                 loss += weight * p * abs(tau - float(delta < 0)) * size / 6
             if model.kappa == "auto":
-                loss -= 0.2 * error / error_scale * values[i] / 6
+                loss -= 0.4 * error / error_scale * values[i] / 6
         ordered = sorted(value.item() for value in values)
         if row < n_read:
             loss += sum((2 * ordered[i] - ordered[i - 1] - ordered[i + 1]) * points[i] for i in (1, 3, 5)) / n_read
@@ -93,7 +93,7 @@ def test_target_by_hand_in_one_pass():
     probs = th.tensor([0.1, 0.2, 0.6, 0.1]).expand(6, 3, 4)  # Q = 1.2, 2.7, 2; the plain means prefer action 0
     passes = []
     model.quantile_net_target.atoms = lambda obs: passes.append(obs) or Atoms(values, probs)
-    target = model._bellman_target(batch._replace(rewards=th.ones(6, 1)))
+    target = model._bellman_target(batch._replace(rewards=th.ones(6, 1)), None)
     th.testing.assert_close(target.values[:2], th.tensor([[1.8, 2.6, 3.4, 4.2], [1, 1, 1, 1]]))
     assert th.equal(target.probs, probs[:, 0])
     model._update(batch)

@@ -5,7 +5,7 @@ from sb3_contrib.common.utils import quantile_huber_loss
 from scipy import integrate
 
 from sb3_fqf.distribution import Atoms
-from sb3_fqf.losses import entropy, fraction_gradient, fraction_loss, mean_loss, quantile_loss
+from sb3_fqf.losses import entropy, fraction_gradient, fraction_loss, mean_loss, project, quantile_loss, tail_weights
 
 
 @pytest.mark.parametrize(
@@ -24,7 +24,7 @@ def test_quantile_loss_by_hand(kappa, first, second):
     loss = quantile_loss(
         th.tensor([[0.0, 1, 4], [2, 2, 2]]), th.tensor([[0.1, 0.5, 0.8], [0.2, 0.3, 0.9]]), target, kappa
     )
-    assert loss.tolist() == pytest.approx([first, second])
+    assert loss.sum(1).tolist() == pytest.approx([first, second])
 
 
 def test_mean_and_action_choice_by_hand():
@@ -42,7 +42,7 @@ def test_uniform_fractions_give_the_loss_of_qrdqn(seed):
     th.manual_seed(seed)
     quantiles, values = 2 * th.randn(5, 7), 2 * th.randn(5, 3)
     taus = ((th.arange(7) + 0.5) / 7).expand(5, 7)
-    ours = quantile_loss(quantiles, taus, Atoms(values, th.full((5, 3), 1 / 3)), kappa=1).mean()
+    ours = quantile_loss(quantiles, taus, Atoms(values, th.full((5, 3), 1 / 3)), kappa=1).sum(1).mean()
     th.testing.assert_close(ours, quantile_huber_loss(quantiles, values))
 
 
@@ -93,20 +93,43 @@ def test_mean_loss_has_the_same_gradient_at_every_scale(reward_scale):
     quantiles = th.rand(2, 3, requires_grad=True)
     loss = mean_loss(quantiles, reward_scale * th.tensor([1.0, -3]), th.tensor(2.0 * reward_scale))
     loss.sum().backward()
-    assert (loss / reward_scale).tolist() == pytest.approx([3 * 1 / 4, 3 * 9 / 4])
+    assert (loss.sum(1) / reward_scale).tolist() == pytest.approx([3 * 1 / 4, 3 * 9 / 4])
     th.testing.assert_close(quantiles.grad, th.tensor([[-0.5] * 3, [1.5] * 3]))
 
 
 def test_mean_loss_without_any_error_is_zero():
-    assert mean_loss(th.ones(2, 3), th.zeros(2), th.zeros(())).tolist() == [0, 0]
+    assert mean_loss(th.ones(2, 3), th.zeros(2), th.zeros(())).sum() == 0
 
 
 def test_entropy_by_hand():
     assert entropy(th.tensor([[0.5, 0.25, 0.25], [1, 0, 0]])).tolist() == pytest.approx([1.5 * np.log(2), 0])
 
 
-def test_balancing_weighs_each_fraction_by_hand():
-    # Both estimates lie 1 above the only atom. The weights are 1.02/1.02 and 1.02/(0.36 + 0.02).
-    target = Atoms(th.zeros(1, 1), th.ones(1, 1))
-    loss = quantile_loss(th.ones(1, 2), th.tensor([[0.5, 0.9]]), target, kappa=0, balanced=True)
-    assert loss.item() == pytest.approx(0.5 + 0.1 * 1.02 / 0.38)
+def test_tail_weights_by_hand():
+    assert tail_weights(th.tensor([0, 0.5, 0.9])).tolist() == pytest.approx([51, 1, 1.02 / 0.38])
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_kappa_0_is_the_limit_of_the_huber_loss(seed):
+    th.manual_seed(seed)
+    quantiles, taus = th.randn(5, 7, requires_grad=True), th.rand(5, 7)
+    target = Atoms(th.randn(5, 3), th.randn(5, 3).softmax(1))
+    exact, near = (quantile_loss(quantiles, taus, target, kappa) for kappa in (0, 1e-7))
+    th.testing.assert_close(exact, near)
+    th.testing.assert_close(*(th.autograd.grad(loss.sum(), quantiles) for loss in (exact, near)))
+
+
+def test_projection_by_hand():
+    # −7 is clipped to the first point, 2 is on a point, and 2.5 is a quarter of the way from 2 to 4.
+    projected = project(Atoms(th.tensor([[-7, 2, 2.5]]), th.tensor([[0.1, 0.5, 0.4]])), th.tensor([-2.0, 0, 2, 4]))
+    assert projected[0].tolist() == pytest.approx([0.1, 0, 0.8, 0.1])
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_projection_keeps_mass_and_the_mean_of_the_clipped_atoms(seed):
+    th.manual_seed(seed)
+    support, target = th.linspace(-3, 5, 11), Atoms(3 * th.randn(6, 7), th.randn(6, 7).softmax(1))
+    projected = project(target, support)
+    assert projected.min() >= 0
+    th.testing.assert_close(projected.sum(1), th.ones(6))
+    th.testing.assert_close(projected @ support, Atoms(target.values.clamp(-3, 5), target.probs).mean())

@@ -6,8 +6,10 @@ import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.torch_layers import NatureCNN
 from torch import nn
+from torch.nn import functional as F
 
 from sb3_fqf import FQF
+from sb3_fqf.extractors import ImpalaCNN
 from sb3_fqf.networks import FractionProposal, QuantileFunction
 from sb3_fqf.preprocessing import Preprocessor
 from tests.helpers import IMAGE, RandomEnv, observations, small_model, weights
@@ -18,18 +20,22 @@ def test_cnn_policy_is_the_papers_network():
     net = FQF("CnnPolicy", env, device="cpu").quantile_net
     assert [tuple(p.shape) for p in net.parameters() if p.ndim > 1] == [
         *[(32, 4, 8, 8), (64, 32, 4, 4), (64, 64, 3, 3)],
-        *[(32, 3136), (3136, 64), (512, 3136), (6, 512)],
+        *[(512, 3136), (6, 512), (3136, 64), (32, 3136)],
     ]
     assert net(th.zeros(2, 4, 84, 84)).shape == (2, 32, 6)
 
 
 def test_quantile_function_matches_the_formula():
     th.manual_seed(0)
-    net, features, taus = QuantileFunction(5, 3, 6, [7], nn.ReLU), th.rand(2, 5), th.rand(2, 4)
+    net, features, taus = (
+        QuantileFunction(5, 6, n_actions=3, hidden=7, activation_fn=nn.ReLU),
+        th.rand(2, 5),
+        th.rand(2, 4),
+    )
     values = net(features, taus)
     for state, i in np.ndindex(2, 4):
         phi = net.embedding(th.tensor([math.cos(k * math.pi * taus[state, i]) for k in range(6)])).relu()
-        th.testing.assert_close(values[state, :, i], net.output(net.hidden(features[state] * phi)))
+        th.testing.assert_close(values[state, :, i], net.output(net.hidden(features[state] * phi).relu()))
 
 
 def test_fractions_by_hand():
@@ -54,7 +60,7 @@ def test_greedy_action_weighs_atoms_by_probability():
     net = model.quantile_net
     net.fraction_proposal.linear.bias.data = th.tensor([9.0, -9, -9, -9])
     # The plain mean prefers action 1, and a maximum atom by atom matches no action.
-    net.quantile_function.forward = lambda *_: th.tensor([[[0.0, 0, 0, 0], [-1, 2, 2, 2], [1, 1, 1, 1]]])
+    net.head.forward = lambda *_: th.tensor([[[0.0, 0, 0, 0], [-1, 2, 2, 2], [1, 1, 1, 1]]])
     assert model.predict(np.zeros(5), deterministic=True)[0] == 2
 
 
@@ -111,3 +117,25 @@ def test_cnn_policy_names_what_is_wrong_with_its_input():
     with pytest.raises(ValueError, match="at least 36×36"):
         small_model("CnnPolicy", RandomEnv(spaces.Box(0, 255, (1, 10, 10), np.uint8)))
     assert small_model("CnnPolicy", RandomEnv(IMAGE)).policy.parameters_to_vector().ndim == 1
+
+
+@pytest.mark.parametrize("shape", [(4, 84, 84), (1, 36, 120)])
+def test_impala_is_a_residual_network_with_unit_spectral_norms(shape):
+    th.manual_seed(0)
+    net, images = ImpalaCNN(spaces.Box(0, 255, shape, np.uint8)), th.rand(2, *shape)
+    net.cnn[2].first.weight.data.normal_()  # the estimate of the norm must follow the weights
+    for _ in range(200):
+        net.cnn[2].first(th.zeros(1, 32, 1, 1))
+
+    def convolve(layer, maps):
+        return F.conv2d(maps.relu(), layer.weight / th.linalg.matrix_norm(layer.weight.flatten(1), 2), layer.bias, 1, 1)
+
+    maps = images
+    for stage in range(3):
+        convolution, _, *blocks = net.cnn[4 * stage : 4 * stage + 4]
+        maps = F.max_pool2d(convolution(maps), 3, 2, 1)
+        for block in blocks:
+            maps = maps + convolve(block.second, convolve(block.first, maps))
+    expected = F.adaptive_max_pool2d(maps, 6).relu().permute(0, 2, 3, 1).flatten(1)
+    assert net.features_dim == 2304
+    th.testing.assert_close(net(images), expected, atol=1e-3, rtol=1e-3)

@@ -49,12 +49,12 @@ def test_risk_decides_the_action_and_the_target(risk, best):
     for net in (model.quantile_net, model.quantile_net_target):
         net.atoms = lambda obs: Atoms(values.expand(len(obs), 3, 4), th.full((len(obs), 3, 4), 0.25))
     assert model.predict(VECTOR.sample(), deterministic=True)[0] == best
-    assert th.equal(model._bellman_target(model.replay_buffer.sample(1)).values[0], 1 + values[best])
+    assert th.equal(model._bellman_target(model.replay_buffer.draw(1), None).values[0], 1 + values[best])
 
 
 def test_risk_is_saved_and_can_be_changed(tmp_path):
     model = small_model(risk=CPW(0.71), policy_kwargs={"net_arch": [64, 64]}).learn(12)
-    model.quantile_net.quantile_function.output.bias.data.zero_()
+    model.quantile_net.head.output.bias.data.zero_()
     obs = 5 * observations(VECTOR, 200)
 
     def actions(predictor):

@@ -119,7 +119,7 @@ def test_optimizer_kwargs_are_used_and_the_callers_dicts_untouched():
 
 def test_n_steps_with_dict_observations():
     model = small_model("MultiInputPolicy", n_steps=3, gamma=0.5).learn(28)
-    batch = model.replay_buffer.transitions(np.arange(7), np.zeros(7, int))
+    batch = model.replay_buffer.batch(np.arange(7), np.zeros(7, int))
     assert batch.rewards.flatten().tolist() == [1.75] * 5 + [1.5, 1]
     assert batch.discounts.flatten().tolist() == [0.125] * 5 + [0.25, 0.5]
     assert model._n_updates == 5

@@ -38,17 +38,10 @@ class Rules(NamedTuple):
         return cls(
             settings["game"],
             checks.number("repeat_action_probability", settings["repeat_action_probability"], high=1),
-            flag("full_action_space", settings["full_action_space"]),
+            checks.flag("full_action_space", settings["full_action_space"]),
             checks.integer("max_num_frames_per_episode", settings["max_num_frames_per_episode"], high=10**9),
             checks.integer("noop_max", settings["noop_max"], low=0, high=10**4),
         )
-
-
-def flag(name: str, value: Any) -> bool:
-    """Return ``value`` as a bool. Text is refused, since ``"False"`` would count as true."""
-    if value not in (False, True):
-        raise ValueError(f"`{name}` must be True or False, not {value!r}")
-    return bool(value)
 
 
 def game_spec(env_id: str) -> EnvSpec:

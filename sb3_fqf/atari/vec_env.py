@@ -12,7 +12,7 @@ from stable_baselines3.common.monitor import Monitor, ResultsWriter
 from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices, VecEnvStepReturn, tile_images
 
 from sb3_fqf import checks
-from sb3_fqf.atari.games import STEPS_PER_SECOND, Games, Rules, flag, game_spec
+from sb3_fqf.atari.games import STEPS_PER_SECOND, Games, Rules, game_spec
 from sb3_fqf.atari.screens import Screens, Window
 
 
@@ -52,9 +52,9 @@ class AtariVecEnv(VecEnv):
         self.spec = game_spec(env_id)
         self.rules = Rules.of(self.spec, settings)
         self.num_envs = checks.integer("n_envs", n_envs)
-        is_training = not flag("evaluation", evaluation)
-        self.terminal_on_life_loss = flag("terminal_on_life_loss", terminal_on_life_loss) and is_training
-        self.clip_reward = flag("clip_reward", clip_reward) and is_training
+        is_training = not checks.flag("evaluation", evaluation)
+        self.terminal_on_life_loss = checks.flag("terminal_on_life_loss", terminal_on_life_loss) and is_training
+        self.clip_reward = checks.flag("clip_reward", clip_reward) and is_training
         if render_mode not in (None, "rgb_array", "human"):
             raise ValueError(f"`render_mode` must be 'rgb_array', 'human' or None, not {render_mode!r}")
         self.render_mode = render_mode

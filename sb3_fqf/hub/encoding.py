@@ -9,22 +9,22 @@ from gymnasium import spaces
 from stable_baselines3.common import torch_layers
 from torch import nn
 
-from sb3_fqf import checks, minatar, policies, risk
-from sb3_fqf.extractors import NatureConvolutions
+from sb3_fqf import c51, checks, iqn, minatar, policies, risk
+from sb3_fqf.extractors import ImpalaCNN, NatureConvolutions
 
 MAX_OBSERVATION_SIZE = 50_000_000
 
 _RISKS = {each.__name__: each for each in (risk.CVaR, risk.Wang, risk.CPW, risk.Pow)}
-_CLASSES = {
-    each.__name__: each
-    for each in (
-        *(policies.FQFPolicy, policies.CnnPolicy, policies.MultiInputPolicy, minatar.MinAtarPolicy),
-        *(NatureConvolutions, minatar.MinAtarExtractor),
-        *(torch_layers.FlattenExtractor, torch_layers.NatureCNN, torch_layers.CombinedExtractor),
-        *(getattr(nn, name) for name in (*nn.modules.activation.__all__, "Identity")),
-        *(value for value in vars(th.optim).values() if isinstance(value, type)),
-    )
-}
+_KNOWN: tuple[Any, ...] = (
+    *(policies.FQFPolicy, policies.CnnPolicy, policies.MultiInputPolicy, minatar.MinAtarPolicy),
+    *iqn.IQN.policy_aliases.values(),
+    *c51.C51.policy_aliases.values(),
+    *(NatureConvolutions, ImpalaCNN, minatar.MinAtarExtractor),
+    *(torch_layers.FlattenExtractor, torch_layers.NatureCNN, torch_layers.CombinedExtractor),
+    *(getattr(nn, name) for name in (*nn.modules.activation.__all__, "Identity")),
+    *(value for value in vars(th.optim).values() if isinstance(value, type)),
+)
+_CLASSES = {each.__name__: each for each in _KNOWN}
 
 
 def encode(value: Any) -> Any:

@@ -14,6 +14,8 @@ from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 from tqdm.auto import tqdm
 
+from sb3_fqf.masks import respecting_masks
+
 
 @contextmanager
 def borrowed(model: BaseAlgorithm, env: VecEnv) -> Iterator[None]:
@@ -40,7 +42,8 @@ def evaluate(model: BaseAlgorithm, env: VecEnv, n_episodes: int, deterministic: 
         def show(variables: dict[str, Any], _: dict[str, Any]) -> None:
             bar.update(len(variables["episode_rewards"]) - bar.n)
 
-        mean, std = evaluate_policy(model, env, n_episodes, deterministic, callback=show, warn=False)
+        player = respecting_masks(model, env)
+        mean, std = evaluate_policy(player, env, n_episodes, deterministic, callback=show, warn=False)
     return {"mean_reward": mean, "std_reward": std, "is_deterministic": deterministic, "n_eval_episodes": n_episodes}
 
 
@@ -48,7 +51,7 @@ def record(model: BaseAlgorithm, env: VecEnv, n_steps: int, deterministic: bool)
     """An MP4 of the first environment."""
     _end_games(env)
     obs: Any = env.reset()
-    state, starts = None, np.ones(env.num_envs, bool)
+    player, state, starts = respecting_masks(model, env), None, np.ones(env.num_envs, bool)
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "replay.mp4")
         fps = env.unwrapped.metadata.get("render_fps") or 30
@@ -56,7 +59,7 @@ def record(model: BaseAlgorithm, env: VecEnv, n_steps: int, deterministic: bool)
             for _ in tqdm(range(n_steps), desc="Recording", unit="frame", delay=2):
                 frame = np.asarray(env.env_method("render", indices=0)[0])
                 video.append_data(frame if frame.dtype.kind != "f" or frame.max() > 1 else np.uint8(255 * frame))
-                actions, state = model.predict(obs, state, starts, deterministic)
+                actions, state = player.predict(obs, state, starts, deterministic)
                 obs, _, starts, _ = env.step(actions)
         return path.read_bytes()
 

@@ -1,5 +1,6 @@
 """Experience replay that stores each image frame once, compressed."""
 
-from sb3_fqf.replay.buffer import CompactReplayBuffer
+from sb3_fqf.replay.buffer import Batch, CompactReplayBuffer
+from sb3_fqf.replay.priorities import PrioritizedReplayBuffer
 
-__all__ = ["CompactReplayBuffer"]
+__all__ = ["Batch", "CompactReplayBuffer", "PrioritizedReplayBuffer"]

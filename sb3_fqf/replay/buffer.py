@@ -1,12 +1,12 @@
 """Transitions and n-step returns."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.buffers import BaseBuffer, NStepReplayBuffer, ReplayBuffer
-from stable_baselines3.common.type_aliases import DictReplayBufferSamples, ReplayBufferSamples
+from stable_baselines3.common.type_aliases import DictReplayBufferSamples, PyTorchObs, ReplayBufferSamples
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_fqf import checks
@@ -15,8 +15,27 @@ from sb3_fqf.saving import FORMAT_VERSION, check_format_version
 
 MAX_N_STEPS = 10_000
 
-_COLUMNS = ("actions", "rewards", "dones", "timeouts")
+_COLUMNS = ("actions", "rewards", "dones", "timeouts", "masks")
 _ALLOCATED = (*_COLUMNS, "observations", "next_observations", "_stores")
+
+
+class Batch(NamedTuple):
+    """The fields of SB3's samples, and those that the options add."""
+
+    observations: PyTorchObs
+    actions: th.Tensor
+    next_observations: PyTorchObs
+    dones: th.Tensor
+    rewards: th.Tensor
+    discounts: th.Tensor | None = None
+    masks: th.Tensor | None = None  # the valid actions, (batch, n_actions)
+    next_masks: th.Tensor | None = None
+    weights: th.Tensor | None = None  # of each transition's loss, (batch,)
+
+    @classmethod
+    def of(cls, samples: Any) -> "Batch":
+        """From what any replay buffer's ``sample`` returns."""
+        return cls(**{name: getattr(samples, name, None) for name in ReplayBufferSamples._fields})  # type: ignore[arg-type]
 
 
 class CompactReplayBuffer(ReplayBuffer):
@@ -68,6 +87,8 @@ class CompactReplayBuffer(ReplayBuffer):
         self.dones = np.zeros((n_rows, n_envs), bool)
         #: Where a trajectory stops though its value goes on: a time limit, or a reset in mid-episode.
         self.timeouts = np.zeros((n_rows, n_envs), bool)
+        #: The valid actions before and after each step, ``(steps, n_envs, 2, n_actions)``, once any are given.
+        self.masks: np.ndarray | None = None
 
     def _parts(self, whole: Any) -> Any:
         return whole if isinstance(self.observation_space, spaces.Dict) else {"": whole}
@@ -95,35 +116,57 @@ class CompactReplayBuffer(ReplayBuffer):
         self.timeouts[row] = self.handle_timeout_termination and [
             bool(info.get("TimeLimit.truncated", False)) for info in infos
         ]
+        if self.masks is not None:
+            self.masks[row] = True
         self.pos = (row + 1) % self.buffer_size
         self.full = self.full or self.pos == 0
 
+    def add_masks(self, masks: np.ndarray, next_masks: np.ndarray) -> None:
+        """Store which actions were valid before and after the newest step, each ``(n_envs, n_actions)``."""
+        if self.masks is None:
+            self.masks = np.zeros((self.buffer_size, self.n_envs, 2, masks.shape[1]), bool)
+            self.masks[: self.size()] = True
+        self.masks[self.pos - 1] = np.stack([masks, next_masks], axis=1)
+
     def sample(self, batch_size: int, env: VecNormalize | None = None) -> Any:
         """Draw transitions uniformly, as ``ReplayBufferSamples`` or ``DictReplayBufferSamples``."""
-        if self.size() == 0:
-            raise ValueError("The replay buffer is empty: collect transitions before sampling")
+        self._require_transitions()
         return BaseBuffer.sample(self, batch_size, env)
 
     def _get_samples(self, batch_inds: np.ndarray, env: VecNormalize | None = None) -> Any:
-        return self.transitions(batch_inds, np.random.randint(self.n_envs, size=len(batch_inds)), env)
+        batch = self.batch(batch_inds, np.random.randint(self.n_envs, size=len(batch_inds)), env)
+        kind = DictReplayBufferSamples if isinstance(self.observation_space, spaces.Dict) else ReplayBufferSamples
+        return kind(*batch[: len(kind._fields)])  # type: ignore[arg-type]
 
-    def transitions(
-        self, rows: np.ndarray, envs: np.ndarray, env: VecNormalize | None = None
-    ) -> ReplayBufferSamples | DictReplayBufferSamples:
+    def draw(self, batch_size: int, env: VecNormalize | None = None) -> Batch:
+        """Draw transitions uniformly, with their masks."""
+        self._require_transitions()
+        return self.batch(*np.divmod(np.random.randint(self.size() * self.n_envs, size=batch_size), self.n_envs), env)
+
+    def _require_transitions(self) -> None:
+        if self.size() == 0:
+            raise ValueError("The replay buffer is empty: collect transitions before sampling")
+
+    def batch(self, rows: np.ndarray, envs: np.ndarray, env: VecNormalize | None = None) -> Batch:
         """The n-step transitions that start at these steps of these environments, normalised by ``env``."""
         last_rows, returns, discounts = self._n_step_returns(rows, envs, env)
         terminated = self.dones[last_rows, envs] & ~self.timeouts[last_rows, envs]
-        sample_type = (
-            DictReplayBufferSamples if isinstance(self.observation_space, spaces.Dict) else ReplayBufferSamples
-        )
-        return sample_type(
+        return Batch(
             observations=self._read(self.observations, rows, envs, env),
             actions=self.to_torch(self.actions[rows, envs], copy=False),
             next_observations=self._read(self.next_observations, last_rows, envs, env),
             dones=self._column(terminated),
             rewards=self._column(returns),
             discounts=None if discounts is None else self._column(discounts),
+            masks=None if self.masks is None else self.to_torch(self.masks[rows, envs, 0], copy=False),
+            next_masks=None if self.masks is None else self.to_torch(self.masks[last_rows, envs, 1], copy=False),
         )
+
+    def to_torch(self, array: np.ndarray, copy: bool = True) -> th.Tensor:
+        if self.device.type == "cuda":
+            # From pinned memory the upload waits its turn on the device, and the processor carries on.
+            return th.as_tensor(array).pin_memory().to(self.device, non_blocking=True)
+        return super().to_torch(array, copy)
 
     def _n_step_returns(
         self, rows: np.ndarray, envs: np.ndarray, env: VecNormalize | None
@@ -155,7 +198,7 @@ class CompactReplayBuffer(ReplayBuffer):
         n_rows = self.size()
         return {
             "format_version": FORMAT_VERSION,
-            "columns": {name: getattr(self, name)[:n_rows] for name in _COLUMNS},
+            "columns": {name: rows[:n_rows] for name in _COLUMNS if (rows := getattr(self, name)) is not None},
             "stores": {key: store.state(n_rows) for key, store in self._stores.items()},
             "attributes": {name: value for name, value in vars(self).items() if name not in _ALLOCATED},
         }
@@ -165,6 +208,7 @@ class CompactReplayBuffer(ReplayBuffer):
         vars(self).update(state["attributes"])
         self._allocate()
         for name, rows in state["columns"].items():
+            setattr(self, name, np.zeros((self.buffer_size, *rows.shape[1:]), rows.dtype))
             getattr(self, name)[: len(rows)] = rows
         for key, store in self._stores.items():
             store.restore(state["stores"][key])

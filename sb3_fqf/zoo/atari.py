@@ -13,8 +13,8 @@ import rl_zoo3.utils
 from rl_zoo3.exp_manager import ExperimentManager
 from stable_baselines3.common.vec_env import VecEnv
 
+from sb3_fqf import checks
 from sb3_fqf.atari import make_atari_vec_env
-from sb3_fqf.atari.games import flag
 
 KEY = "atari_vec_env"
 #: What the native environment does itself, or has no single environments for.
@@ -34,7 +34,7 @@ def install() -> None:
 
 
 def _is_chosen(hyperparams: dict[str, Any]) -> bool:
-    is_chosen = flag(KEY, hyperparams.get(KEY, False))
+    is_chosen = checks.flag(KEY, hyperparams.get(KEY, False))
     for name in _EXCLUDED_KEYS:
         if is_chosen and hyperparams.get(name):
             raise ValueError(f"`{KEY}` does its own preprocessing. To use `{name}`, set {KEY}:False.")

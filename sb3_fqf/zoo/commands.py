@@ -54,6 +54,10 @@ def run(command: str, flags: list[str]) -> None:
         _check_run_exists(args)
     if command == "train":
         args.given_seed = max(args.seed, -1)
+    if command in ("enjoy", "record_video"):
+        from sb3_fqf.zoo.masking import mask_playback
+
+        mask_playback(script)
     if command == "push_to_hub":
         from sb3_fqf.zoo.publishing import publisher
 

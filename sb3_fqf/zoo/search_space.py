@@ -1,4 +1,4 @@
-"""FQF's search space for Optuna.
+"""The search space for Optuna.
 
 It leaves `policy_kwargs` alone, because Zoo would put a sampled one in the place of the config's, extractor and all.
 """
@@ -11,7 +11,6 @@ import optuna
 def sample(trial: optuna.Trial, n_actions: int, n_envs: int, additional_args: dict[str, Any]) -> dict[str, Any]:
     """Draw a trial's hyperparameters. The signature is Zoo's."""
     trial.suggest_float("learning_rate", 2e-5, 5e-3, log=True)
-    trial.suggest_float("fraction_lr_scale", 0.02, 2, log=True)
     trial.suggest_float("one_minus_gamma", 0.001, 0.05, log=True)
     trial.suggest_categorical("batch_size", [32, 64, 128, 256])
     trial.suggest_categorical("n_steps", [1, 3, 5, 10, 20])
@@ -21,6 +20,12 @@ def sample(trial: optuna.Trial, n_actions: int, n_envs: int, additional_args: di
     trial.suggest_float("exploration_fraction", 0.02, 0.5)
     trial.suggest_float("exploration_final_eps", 0.005, 0.2, log=True)
     return convert(trial.params)
+
+
+def sample_for_fqf(trial: optuna.Trial, *args: Any, **kwargs: Any) -> dict[str, Any]:
+    """:func:`sample`, and the fractions' learning rate."""
+    trial.suggest_float("fraction_lr_scale", 0.02, 2, log=True)
+    return sample(trial, *args, **kwargs)
 
 
 def convert(sampled_params: dict[str, Any]) -> dict[str, Any]:

@@ -17,13 +17,14 @@ def score(game, seed, kappa, steps):
     th.set_num_threads(1)
     model = FQF(
         MinAtarPolicy,
-        make_vec_env(MinAtarEnv, 4, seed, env_kwargs={"game": game, "use_minimal_action_set": True}),
-        learning_rate=2.5e-4,
+        make_vec_env(MinAtarEnv, 8, seed, env_kwargs={"game": game, "use_minimal_action_set": True}),
+        learning_rate=5e-4,
+        batch_size=64,
         buffer_size=100_000,
         learning_starts=5000,
         train_freq=1,
         target_update_interval=1000,
-        exploration_fraction=100_000 / steps,
+        exploration_fraction=50_000 / steps,
         stats_window_size=200,
         kappa=kappa,
         seed=seed,
@@ -35,9 +36,9 @@ def score(game, seed, kappa, steps):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--games", nargs="+", default=["breakout", "space_invaders"])
-    parser.add_argument("--seeds", nargs="+", type=int, default=[1, 2, 3])
+    parser.add_argument("--seeds", nargs="+", type=int, default=[11, 12, 13])
     parser.add_argument("--kappas", nargs="+", default=["auto", "1"])
-    parser.add_argument("--steps", type=int, default=300_000)
+    parser.add_argument("--steps", type=int, default=200_000)
     parser.add_argument("--jobs", type=int, default=2)
     args = parser.parse_args()
     kappas = [kappa if kappa == "auto" else json.loads(kappa) for kappa in args.kappas]

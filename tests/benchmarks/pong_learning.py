@@ -2,28 +2,26 @@
 
 import argparse
 
-import ale_py  # noqa: F401  (registers the games)
 import torch as th
 from stable_baselines3.common.callbacks import BaseCallback, CheckpointCallback
-from stable_baselines3.common.env_util import make_atari_env
 from stable_baselines3.common.evaluation import evaluate_policy
-from stable_baselines3.common.vec_env import VecFrameStack
 
 from sb3_fqf import FQF
+from sb3_fqf.atari import make_atari_vec_env
 
 GAMES = 4
 REPORT_EVERY = 50_000
 LOGGED = ("mean_q", "fraction_entropy", "fraction_max_prob", "crossed_quantiles")
 
 
-def pong(n_envs, seed, **wrapper_kwargs):
-    return VecFrameStack(make_atari_env("PongNoFrameskip-v4", n_envs, seed, wrapper_kwargs=wrapper_kwargs), 4)
+def pong(n_envs, seed, evaluation=False):
+    return make_atari_vec_env("PongNoFrameskip-v4", n_envs, seed, evaluation=evaluation, n_threads=th.get_num_threads())
 
 
 class Report(BaseCallback):
     def _on_step(self):
         if self.num_timesteps % REPORT_EVERY == 0:
-            env = pong(GAMES, self.model.seed + self.num_timesteps, terminal_on_life_loss=False, clip_reward=False)
+            env = pong(GAMES, self.model.seed + self.num_timesteps, evaluation=True)
             training_rate, self.model.exploration_rate = self.model.exploration_rate, 0.005
             mean, std = evaluate_policy(self.model, env, GAMES, deterministic=False)
             self.model.exploration_rate = training_rate

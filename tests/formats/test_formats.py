@@ -40,7 +40,7 @@ def test_the_buffer_opens_and_the_run_resumes(saved):
     assert (resumed.num_timesteps, resumed._n_updates) == (40, 8)
 
 
-@pytest.mark.parametrize(("policy", "space", "size"), [("MlpPolicy", VECTOR, 43_043), ("CnnPolicy", IMAGE, 114_947)])
+@pytest.mark.parametrize(("policy", "space", "size"), [("MlpPolicy", VECTOR, 21_667), ("CnnPolicy", IMAGE, 114_947)])
 def test_default_networks_keep_their_size(policy, space, size):
     """A zip records only the settings that were given, so a new default network needs a migration."""
     assert th.nn.utils.parameters_to_vector(FQF(policy, RandomEnv(space)).quantile_net.parameters()).numel() == size

@@ -100,7 +100,7 @@ def assert_matches(buffer, history, n_steps):
     assert buffer.size() == len(held)
     starts = [(time, env) for time in held for env in range(buffer.n_envs)]
     times, envs = np.array(starts).T
-    batch = buffer.transitions(times % buffer.buffer_size, envs)
+    batch = buffer.batch(times % buffer.buffer_size, envs)
     for i, (start, env) in enumerate(starts):
         total, discount = 0.0, 1.0
         for step in history[start : start + n_steps]:
@@ -165,7 +165,7 @@ def test_a_return_stops_where_the_observations_jump(space):
     buffer = CompactReplayBuffer(10, space, spaces.Discrete(2), "cpu", n_steps=3, gamma=0.5)
     for obs in (0, 1, 7, 8):
         add_scalar(buffer, obs, obs + 1)
-    batch = buffer.transitions(np.arange(4), np.zeros(4, int))
+    batch = buffer.batch(np.arange(4), np.zeros(4, int))
     assert batch.rewards.flatten().tolist() == [1.5, 1, 1.5, 1]
     assert not batch.dones.any()
 

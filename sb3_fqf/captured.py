@@ -1,0 +1,78 @@
+"""Running the update and the choice of actions as CUDA graphs, while the processor steps the environments."""
+
+from typing import Any
+
+import numpy as np
+import torch as th
+from stable_baselines3.common.type_aliases import PyTorchObs
+
+from sb3_fqf.acceleration import graphs
+from sb3_fqf.acceleration.precision import mixed_precision
+from sb3_fqf.learning import DistributionalLearning, Statistics
+from sb3_fqf.replay import Batch
+
+
+class CapturedLearning(DistributionalLearning):
+    """The same learning, through graphs when ``cuda_graphs`` is set and the device has them."""
+
+    cuda_graphs: bool
+    #: The names of the attributes that the update reads.
+    _update_settings: tuple[str, ...] = (
+        *("gamma", "max_grad_norm", "uses_bfloat16", "double_q"),
+        *("munchausen", "munchausen_temperature", "munchausen_scale"),
+    )
+    _graphs: tuple[graphs.Captured, graphs.Captured] | None = None
+    _is_collecting = False
+    _chosen: tuple[Any, tuple[np.ndarray, np.ndarray]] | None = None
+    _unrecorded: tuple[list[str], th.Tensor] | None = None
+
+    def _setup_graphs(self) -> None:
+        if self.cuda_graphs and (recorder := graphs.recorder_for(self.device)):
+            update = graphs.Captured(super()._update, recorder, self._optimizers())
+            self._graphs = update, graphs.Captured(self._choose_in_training, recorder)
+
+    def _update(self, batch: Batch) -> tuple[Statistics, th.Tensor]:
+        if self._graphs is None:
+            return super()._update(batch)
+        settings = [self.policy.risk, *(getattr(self, name) for name in self._update_settings)]
+        return self._graphs[0](settings, batch)
+
+    def _greedy_actions(self, obs: PyTorchObs, masks: th.Tensor | None, deterministic: bool) -> th.Tensor:
+        if self._graphs is None or not self._is_collecting:
+            return super()._greedy_actions(obs, masks, deterministic)
+        return self._graphs[1]((self.policy.risk, self.uses_bfloat16), obs, masks)
+
+    def _choose_in_training(self, obs: PyTorchObs, masks: th.Tensor | None) -> th.Tensor:
+        # Casts that an eager call has cached would be missing from the graph.
+        th.clear_autocast_cache()
+        with mixed_precision(self.device, self.uses_bfloat16):
+            return super()._greedy_actions(obs, masks, deterministic=False)
+
+    def _sample_action(self, *args: Any, **kwargs: Any) -> tuple[np.ndarray, np.ndarray]:
+        chosen, self._chosen = self._chosen, None
+        if chosen is not None and chosen[0] is self._last_obs:
+            return chosen[1]
+        self._is_collecting = True
+        try:
+            return super()._sample_action(*args, **kwargs)
+        finally:
+            self._is_collecting = False
+
+    def _train_between_rollouts(self, gradient_steps: int) -> None:
+        if self._graphs is not None:
+            # With the next actions in hand, the environments step while the device makes the updates.
+            self._chosen = self._last_obs, self._sample_action(self.learning_starts, None, self.n_envs)
+        super()._train_between_rollouts(gradient_steps)
+
+    def _record(self, names: list[str], means: th.Tensor) -> None:
+        self._unrecorded = names, means
+        if self._chosen is None:  # otherwise reading them would wait for the updates
+            self._on_rollout_over()
+
+    def _on_rollout_over(self) -> None:
+        unrecorded, self._unrecorded, self._chosen = self._unrecorded, None, None
+        if unrecorded is not None:
+            super()._record(*unrecorded)
+
+    def _excluded_save_params(self) -> list[str]:
+        return [*super()._excluded_save_params(), "_graphs", "_is_collecting", "_chosen", "_unrecorded"]

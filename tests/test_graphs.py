@@ -1,0 +1,163 @@
+"""CUDA graphs. Without a GPU a tape of operations stands in, which freezes Python values as a graph does."""
+
+import contextlib
+import copy
+
+import pytest
+import torch as th
+from stable_baselines3.common.torch_layers import FlattenExtractor
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from sb3_fqf import C51, FQF, IQN
+from sb3_fqf.acceleration import graphs
+from sb3_fqf.captured import CapturedLearning
+from sb3_fqf.learning import DistributionalLearning
+from sb3_fqf.risk import CPW, CVaR
+from tests.helpers import FAMILY, POLICIES, MaskedEnv, RandomEnv, small_model, weights
+
+OPTIONS = {"double_q": True, "prioritized_replay": True, "n_steps": 3, "max_grad_norm": 1}
+WAITS = (th.ops.aten._local_scalar_dense.default, th.ops.aten.nonzero.default)
+
+
+class Tape(TorchDispatchMode):
+    """Records operations with their very tensors, and replays them into the same memory."""
+
+    n_recordings = 0
+    warming_up = contextlib.nullcontext
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        if operation in WAITS:
+            raise RuntimeError("it waits for the device")
+        result = operation(*args, **kwargs or {})
+        if operation.namespace == "aten":
+            self.steps.append((operation, *tree_map_only(th.Tensor, th.detach, (args, kwargs or {}, result))))
+        return result
+
+    def record(self, function):
+        self.steps = steps = []
+        with self:
+            result = function()
+        self.n_recordings += 1
+        has_run = [True]  # unlike a GPU, recording runs the operations
+
+        def replay():
+            if has_run:
+                return has_run.clear()
+            with th.autocast("cpu", enabled=False):
+                for operation, args, kwargs, outputs in steps:
+                    fresh = operation(*args, **kwargs)
+                    for old, new in zip(tree_leaves(outputs), tree_leaves(fresh), strict=True):
+                        if isinstance(old, th.Tensor) and old.data_ptr() != new.data_ptr():
+                            old.copy_(new)
+
+        return replay, result
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request, monkeypatch):
+    if request.param == "cpu":
+        monkeypatch.setattr(graphs, "recorder_for", lambda _: Tape())
+        # Only on a CPU does `one_hot` read its input, to check the range.
+        monkeypatch.setattr(th.nn.functional, "one_hot", lambda x, num_classes: x[..., None] == th.arange(num_classes))
+    return request.param
+
+
+def captured_and_eager(monkeypatch, story):
+    """Both models' weights after the same story. The eager one also chooses its actions before each update."""
+    captured = story()
+    assert not any(graph.runs_eagerly for graph in captured._graphs) and captured._graphs[0]._n_calls > 4
+    monkeypatch.setattr(graphs, "_EAGER_CALLS", 10**9)
+    eager = story()
+    assert captured.logger.name_to_value["train/loss"] == pytest.approx(eager.logger.name_to_value["train/loss"], 1e-2)
+    return weights(captured.policy), weights(eager.policy)
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "policy", "kwargs"),
+    [
+        *[(FQF, policy, {}) for policy in POLICIES],
+        (FQF, "CnnPolicy", {"precision": "bfloat16"}),
+        (FQF, "MlpPolicy", {"risk": CPW(0.71), **OPTIONS}),
+        (IQN, "MlpPolicy", {"munchausen": True}),
+        (C51, "MlpPolicy", {"policy_kwargs": {"noisy": True, "dueling": True}, **OPTIONS}),
+    ],
+)
+def test_captured_training_is_eager_training(monkeypatch, device, algorithm, policy, kwargs):
+    def story():
+        env = MaskedEnv() if policy == "MlpPolicy" else None
+        settings = {"learning_rate": lambda remaining: 1e-3 * remaining, "target_update_interval": 12} | kwargs
+        return small_model(policy, env, algorithm=algorithm, device=device, cuda_graphs=True, **settings).learn(60)
+
+    th.testing.assert_close(*captured_and_eager(monkeypatch, story), atol=1e-6 if device == "cpu" else 3e-4, rtol=0)
+
+
+CHANGES = {
+    "batch size": lambda model: setattr(model, "batch_size", 9),
+    "gamma": lambda model: setattr(model, "gamma", 0.5),
+    "kappa": lambda model: setattr(model, "kappa", 1),
+    "risk": lambda model: setattr(model, "risk", CVaR(0.2)),
+    "fraction rate": lambda model: setattr(model, "fraction_lr_scale", 5),
+    "betas": lambda model: model.policy.optimizer.param_groups[0].update(betas=(0.1, 0.5)),
+    "parameters": lambda model: model.set_parameters(copy.deepcopy(small_model(seed=5).learn(20).get_parameters())),
+    "weights": lambda model: model.policy.load_from_vector(weights(small_model(seed=5).policy).numpy()),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_changes_reach_a_captured_model(monkeypatch, device, change):
+    def story():
+        model = small_model(device=device, cuda_graphs=True, learning_rate=1e-3).learn(40)
+        CHANGES[change](model)
+        return model.learn(40, reset_num_timesteps=False)
+
+    th.testing.assert_close(*captured_and_eager(monkeypatch, story), atol=1e-6 if device == "cpu" else 3e-4, rtol=0)
+
+
+def test_one_recording_serves_a_schedule_and_the_saved_model_is_plain(monkeypatch, tmp_path):
+    monkeypatch.setattr(graphs, "recorder_for", lambda _, tape=Tape(): tape)  # noqa: B008
+    model = small_model(cuda_graphs=True, learning_rate=lambda remaining: 1e-3 * remaining).learn(80)
+    assert model._graphs[0].recorder.n_recordings == 2  # the update, and the choice of actions
+    model.save(tmp_path / "model")
+    monkeypatch.undo()
+    loaded = FQF.load(tmp_path / "model", RandomEnv()).learn(40, reset_num_timesteps=False)
+    [group] = loaded.policy.optimizer.param_groups
+    assert type(group["lr"]) is float and not group["capturable"] and loaded._n_updates > model._n_updates
+
+
+def test_the_environments_step_before_anything_waits_for_the_update(monkeypatch):
+    monkeypatch.setattr(graphs, "recorder_for", lambda _: Tape())
+    model, events = small_model(cuda_graphs=True, train_freq=1, exploration_initial_eps=0).learn(12), []
+    for owner, name in [(CapturedLearning, "_update"), (CapturedLearning, "predict"), (RandomEnv, "step")]:
+        method = getattr(owner, name)
+        monkeypatch.setattr(owner, name, lambda *a, f=method, n=name, **k: events.append(n) or f(*a, **k))
+    monkeypatch.setattr(DistributionalLearning, "_record", lambda *_: events.append("log"))
+    model.learn(2, reset_num_timesteps=False)
+    assert events == ["predict", "step", "predict", "_update", "step", "log", "predict", "_update", "log"]
+
+
+class WaitingExtractor(FlattenExtractor):
+    def forward(self, observations):
+        return super().forward(observations) / observations.abs().max().item()
+
+
+@pytest.mark.parametrize(
+    "policy_kwargs", [{"optimizer_class": th.optim.RMSprop}, {"features_extractor_class": WaitingExtractor}]
+)
+def test_what_cannot_be_captured_runs_eagerly(device, policy_kwargs):
+    model = small_model(policy_kwargs=policy_kwargs, device=device, cuda_graphs=True)
+    with pytest.warns(UserWarning, match="Running without a CUDA graph"):
+        before = weights(model.learn(40).quantile_net)
+    assert not th.equal(before, weights(model.learn(8, reset_num_timesteps=False).quantile_net))
+
+
+@pytest.mark.parametrize("algorithm", FAMILY)
+@pytest.mark.parametrize("option", ["double_q", "munchausen"])
+def test_with_every_option_the_update_reads_no_value_and_stays_on_its_device(algorithm, option):
+    # Meta tensors hold no data, so a host synchronisation raises, as does a stray tensor on another device.
+    batch, _ = small_model(env=MaskedEnv(), **OPTIONS).learn(20).replay_buffer.draw_by_priority(6, 1)
+    heads = {"noisy": True, "dueling": True, "optimizer_kwargs": {"fused": False}}
+    heads |= {"fraction_optimizer_kwargs": {"fused": False}} if algorithm is FQF else {}
+    model = small_model("MlpPolicy", MaskedEnv(), heads, algorithm, device="meta", max_grad_norm=1, **{option: True})
+    result = model._update(tree_map_only(th.Tensor, lambda tensor: tensor.to("meta"), batch))
+    assert {tensor.device.type for tensor in tree_leaves(result)} == {"meta"}
