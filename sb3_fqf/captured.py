@@ -7,7 +7,6 @@ import torch as th
 from stable_baselines3.common.type_aliases import PyTorchObs
 
 from sb3_fqf.acceleration import graphs
-from sb3_fqf.acceleration.precision import mixed_precision
 from sb3_fqf.learning import DistributionalLearning, Statistics
 from sb3_fqf.replay import Batch
 
@@ -45,8 +44,7 @@ class CapturedLearning(DistributionalLearning):
     def _choose_in_training(self, obs: PyTorchObs, masks: th.Tensor | None) -> th.Tensor:
         # Casts that an eager call has cached would be missing from the graph.
         th.clear_autocast_cache()
-        with mixed_precision(self.device, self.uses_bfloat16):
-            return super()._greedy_actions(obs, masks, deterministic=False)
+        return super()._greedy_actions(obs, masks, deterministic=False)
 
     def _sample_action(self, *args: Any, **kwargs: Any) -> tuple[np.ndarray, np.ndarray]:
         chosen, self._chosen = self._chosen, None
@@ -65,11 +63,13 @@ class CapturedLearning(DistributionalLearning):
         super()._train_between_rollouts(gradient_steps)
 
     def _record(self, names: list[str], means: th.Tensor) -> None:
-        self._unrecorded = names, means
-        if self._chosen is None:  # otherwise reading them would wait for the updates
-            self._on_rollout_over()
+        if self._chosen is None:
+            super()._record(names, means)
+        else:  # reading them now would wait for the updates
+            self._unrecorded = names, means
 
     def _on_rollout_over(self) -> None:
+        super()._on_rollout_over()
         unrecorded, self._unrecorded, self._chosen = self._unrecorded, None, None
         if unrecorded is not None:
             super()._record(*unrecorded)

@@ -9,7 +9,7 @@ from stable_baselines3.common.type_aliases import PyTorchObs
 from stable_baselines3.common.utils import update_learning_rate
 
 from sb3_fqf import targets
-from sb3_fqf.acceleration.precision import mixed_precision
+from sb3_fqf.acceleration.precision import keeping_casts, mixed_precision
 from sb3_fqf.acting import EpsilonGreedy
 from sb3_fqf.distribution import Atoms
 from sb3_fqf.replay import Batch, CompactReplayBuffer, PrioritizedReplayBuffer
@@ -47,8 +47,12 @@ class DistributionalLearning(EpsilonGreedy):
         super()._on_step()
 
     def _sample_action(self, *args: Any, **kwargs: Any) -> tuple[np.ndarray, np.ndarray]:
-        with mixed_precision(self.device, self.uses_bfloat16):
+        # The weights stand still during a rollout, so one cast serves all its steps.
+        with keeping_casts(), mixed_precision(self.device, self.uses_bfloat16):
             return super()._sample_action(*args, **kwargs)
+
+    def _on_rollout_over(self) -> None:
+        th.clear_autocast_cache()
 
     def train(self, gradient_steps: int, batch_size: int = 100) -> None:
         """Make ``gradient_steps`` updates and log the means of their statistics."""
@@ -80,6 +84,7 @@ class DistributionalLearning(EpsilonGreedy):
 
     def _update(self, batch: Batch) -> tuple[Statistics, th.Tensor]:
         """One gradient step, in which nothing waits for the device. Return its statistics and the new priorities."""
+        th.clear_autocast_cache()  # casts made for acting carry no gradient
         online, target = self.policy.quantile_net, self.policy.quantile_net_target
         with mixed_precision(self.device, self.uses_bfloat16), online.head.noise(), target.head.noise():
             actions = batch.actions.reshape(-1).long() - int(self.action_space.start)

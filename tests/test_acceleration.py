@@ -43,6 +43,25 @@ def test_bfloat16_covers_the_large_layers_only():
     assert {parameter.dtype for parameter in model.policy.parameters()} == {th.float32}
 
 
+def test_acting_in_bfloat16_uses_the_latest_weights():
+    greedy = {"exploration_initial_eps": 0, "exploration_final_eps": 0}
+    model, gaps = small_model(precision="bfloat16", learning_rate=0.05, **greedy), []
+
+    def compare(layer, inputs, output):
+        with th.autocast("cpu", enabled=False):
+            exact = th.nn.functional.linear(inputs[0], layer.weight, layer.bias)
+        gaps.append(((output - exact).norm() / exact.norm()).item())
+
+    layer = model.quantile_net.state_net[0]
+    layer.register_forward_hook(compare)
+    before = weights(layer)
+    model.learn(40)
+    assert not th.equal(before, weights(layer))
+    layer.weight.data.neg_()
+    model.learn(8, reset_num_timesteps=False)
+    assert len(gaps) > 40 and 0 < max(gaps) < 0.02
+
+
 def gradient_of_one_update(policy, **kwargs):
     source = small_model(policy, learning_starts=100).learn(40)
     batch = source.replay_buffer.draw(32)

@@ -98,7 +98,7 @@ def _live_columns(rows: th.Tensor) -> th.Tensor | None:
     """Indices that include each column that is not all zero, or ``None`` if few could be left out."""
     is_dead = rows.abs().amax(dim=0) == 0
     width = _WIDTH_STEP * max(math.ceil(int((~is_dead).sum()) / _WIDTH_STEP), 1)
-    return is_dead.argsort(stable=True)[:width] if width < 0.9 * len(is_dead) else None
+    return is_dead.argsort(stable=True)[:width] if width < 0.85 * len(is_dead) else None
 
 
 def _take(tensor: th.Tensor, dim: int, indices: th.Tensor | None) -> th.Tensor:

@@ -1,6 +1,7 @@
 """When and where training runs in bfloat16."""
 
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import torch as th
@@ -39,6 +40,16 @@ def _has_bfloat16(device: th.device) -> bool:
 def mixed_precision(device: th.device, enabled: bool) -> AbstractContextManager[Any]:
     """Run matrix products and convolutions in bfloat16. The weights stay float32."""
     return th.autocast(device.type, th.bfloat16) if enabled else nullcontext()
+
+
+@contextmanager
+def keeping_casts() -> Iterator[None]:
+    """Around :func:`mixed_precision`: let its copies of the weights last until ``th.clear_autocast_cache()``."""
+    th.autocast_increment_nesting()
+    try:
+        yield
+    finally:
+        th.autocast_decrement_nesting()
 
 
 def full_precision(device: th.device) -> AbstractContextManager[Any]:

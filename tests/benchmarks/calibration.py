@@ -8,23 +8,32 @@ import numpy as np
 import torch as th
 from sb3_contrib import QRDQN
 
-from sb3_fqf import FQF
-from tests.chains import LAWS, LENGTH, START, best_uniform_w1, best_w1, errors, train_on_chain
+from sb3_fqf import C51, FQF, IQN
+from tests.chains import GRID, LAWS, LENGTH, START, best_uniform_w1, best_w1, errors, train_on_chain
 from tests.helpers import PAPER
 
 CONTENDERS = {
     "FQF": (FQF, {}),
     "paper": (FQF, PAPER),
-    "QRDQN": (QRDQN, {"policy_kwargs": {"n_quantiles": 32, "net_arch": [256, 64]}}),
+    "QRDQN": (QRDQN, {"policy_kwargs": {"n_quantiles": 32, "net_arch": [128, 64]}}),
+    "IQN": (IQN, {}),
+    "C51": (C51, {}),
 }
 
 
 def calibration(law, scale, seed, contenders):
     cells = []
     for algorithm, kwargs in map(CONTENDERS.get, contenders):
+        if algorithm is C51:  # it alone is told the range of the returns
+            rewards = scale * LAWS[law](GRID)
+            kwargs = {"v_min": min(rewards.min(), 0), "v_max": max(rewards.max(), 0)}
         w1, mean_error = errors(*train_on_chain(algorithm, law, scale, seed=seed, **copy.deepcopy(kwargs)))
         cells.append(f"{w1:.3f} / {mean_error:.3f}")
     return law, scale, seed, *cells
+
+
+def scales(law, scale, seed):
+    return calibration(law, scale, seed, ["FQF"])
 
 
 def fractions(law, seed):
@@ -51,6 +60,12 @@ def collapse(law, scale, rate_multiple, seed):
 
 VARYING = [law for law in LAWS if law != "constant"]
 TABLES = {
+    "calibration": (calibration, ["law", "scale", "seed", *CONTENDERS], [(law, 1, 10, CONTENDERS) for law in LAWS]),
+    "scales": (
+        scales,
+        ["law", "scale", "seed", "FQF"],
+        [(law, scale, seed) for scale, seed in [(0.1, 11), (10, 12)] for law in LAWS],
+    ),
     "fractions": (
         fractions,
         ["law", "seed", "W₁", "÷ best uniform", "÷ best of all"],
@@ -65,16 +80,9 @@ TABLES = {
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--tables", nargs="+", choices=["calibration", *TABLES], default=["calibration", *TABLES])
-    parser.add_argument("--scales", nargs="+", type=float, default=[1, 0.1, 10])
-    parser.add_argument("--contenders", nargs="+", choices=CONTENDERS, default=list(CONTENDERS))
+    parser.add_argument("--tables", nargs="+", choices=TABLES, default=list(TABLES))
     parser.add_argument("--jobs", type=int, default=2)
     args = parser.parse_args()
-    TABLES["calibration"] = (
-        calibration,
-        ["law", "scale", "seed", *args.contenders],
-        [(law, scale, 10 + i, args.contenders) for i, scale in enumerate(args.scales) for law in LAWS],
-    )
     with ProcessPoolExecutor(args.jobs, initializer=th.set_num_threads, initargs=(1,)) as pool:
         for name in args.tables:
             measure, header, cases = TABLES[name]

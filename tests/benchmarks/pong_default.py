@@ -3,18 +3,16 @@
 import argparse
 import time
 
-import ale_py  # noqa: F401  (registers the games)
 import psutil
-from stable_baselines3.common.env_util import make_atari_env
-from stable_baselines3.common.vec_env import VecFrameStack
 
 from sb3_fqf import FQF
+from sb3_fqf.atari import make_atari_vec_env
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", type=int, default=100_000)
     steps = parser.parse_args().steps
-    model = FQF("CnnPolicy", VecFrameStack(make_atari_env("PongNoFrameskip-v4"), 4))
+    model = FQF("CnnPolicy", make_atari_vec_env("PongNoFrameskip-v4"))
     start = time.perf_counter()
 
     def report(*_):
