@@ -9,7 +9,7 @@ from stable_baselines3.common.type_aliases import PyTorchObs
 from torch.nn import functional as F
 
 from sb3_fqf import checks
-from sb3_fqf.distribution import Atoms, at_actions
+from sb3_fqf.distribution import Atoms
 from sb3_fqf.learning import Loss
 from sb3_fqf.losses import entropy, fraction_loss
 from sb3_fqf.policies import CnnPolicy, FQFPolicy, MlpPolicy, MultiInputPolicy
@@ -68,7 +68,7 @@ class FQF(QuantileRegression):
         features = net.encode(obs)
         probs, boundaries, midpoints = net.fraction_proposal(features)
         taus = th.cat([midpoints.detach(), F.pad(boundaries.detach()[:part], (0, 1))])  # N − 1 boundaries and a filler
-        quantiles = at_actions(net.head(with_part(features), taus), with_part(actions))
+        quantiles = self._quantiles(with_part(features), taus, with_part(actions))
         at_midpoints, at_boundaries = quantiles.detach()[:batch], quantiles.detach()[batch:, :-1]
         q = Atoms(at_midpoints, probs.detach()).mean()
 

@@ -6,7 +6,7 @@ import torch as th
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import PyTorchObs
 
-from sb3_fqf.distribution import Atoms, at_actions
+from sb3_fqf.distribution import Atoms
 from sb3_fqf.learning import Loss
 from sb3_fqf.networks import QuantileNetwork
 from sb3_fqf.policies import ForDicts, ForImages, QuantilePolicy
@@ -66,7 +66,7 @@ class IQN(QuantileRegression):
         net = self.policy.quantile_net
         features = net.encode(obs)
         taus = net.random_fractions(features)
-        quantiles = at_actions(net.head(features, taus), actions)
+        quantiles = self._quantiles(features, taus, actions)
         q = quantiles.detach().mean(dim=1)
         losses = self._regression_losses(quantiles, taus, target, q).sum(dim=1)
         return Loss(losses, losses, {"mean_q": q.mean()})

@@ -71,15 +71,23 @@ class QuantileFunction(Head):
         self.rectified = rectified
         self.register_buffer("frequencies", math.pi * th.arange(n_cosines), persistent=False)
 
-    def forward(self, features: th.Tensor, taus: th.Tensor) -> th.Tensor:  # type: ignore[override]
-        """From ψ, ``(batch, features_dim)``, and τ, ``(batch, n)``, to F⁻¹(τ), ``(batch, n_actions, n)``."""
+    def forward(  # type: ignore[override]
+        self, features: th.Tensor, taus: th.Tensor, shares: th.Tensor | None = None
+    ) -> th.Tensor:
+        """From ψ, ``(batch, features_dim)``, and τ, ``(batch, n)``, to F⁻¹(τ), ``(batch, n_actions, n)``.
+
+        :param shares: how much of each τ's gradient reaches ψ, ``(batch, n)``; by default all
+        """
         cosines = (taus.detach().unsqueeze(2) * self.frequencies).cos_()
         if self.hidden is not None and modulation.pays(taus):
             layers = weight_and_bias(self.embedding), weight_and_bias(self.hidden)
-            values = self.after_hidden(modulation.modulated_linear(features, cosines, *layers, self.rectified))
+            values = self.after_hidden(modulation.modulated_linear(features, cosines, *layers, self.rectified, shares))
         else:
             phi = self.embedding(cosines).relu()
-            values = super().forward(features.to(phi.dtype).unsqueeze(1) * phi)
+            psi = features.to(phi.dtype).unsqueeze(1)
+            if shares is not None:
+                psi = psi.detach().lerp(psi, shares.to(phi.dtype).unsqueeze(2))
+            values = super().forward(psi * phi)
         return values.squeeze(3).transpose(1, 2)
 
 

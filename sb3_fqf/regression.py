@@ -6,7 +6,7 @@ import torch as th
 
 from sb3_fqf import checks
 from sb3_fqf.base import DistributionalDQN
-from sb3_fqf.distribution import Atoms
+from sb3_fqf.distribution import Atoms, at_actions
 from sb3_fqf.losses import mean_loss, quantile_loss, tail_weights
 from sb3_fqf.policies import QuantilePolicy
 from sb3_fqf.signatures import extends_signature
@@ -30,6 +30,12 @@ class QuantileRegression(DistributionalDQN):
     def __init__(self, *args: Any, kappa: float | Literal["auto"] = "auto", **kwargs: Any) -> None:
         self.kappa = kappa
         super().__init__(*args, **kwargs)
+
+    def _quantiles(self, features: th.Tensor, taus: th.Tensor, actions: th.Tensor) -> th.Tensor:
+        """The estimates of F⁻¹(τ) for these actions, ``(batch, n)``, to be trained by ``_regression_losses``."""
+        # Only the head learns from the tail weights. In the encoder, their rare, large gradients would cost score.
+        shares = 1 / tail_weights(taus) if self.kappa == "auto" else None
+        return at_actions(self.policy.quantile_net.head(features, taus, shares), actions)
 
     def _regression_losses(self, quantiles: th.Tensor, taus: th.Tensor, target: Atoms, q: th.Tensor) -> th.Tensor:
         """The loss of each estimate of F⁻¹(τ), ``(batch, n)``, where the present estimate of the mean is ``q``."""

@@ -27,12 +27,19 @@ def naive_gradients(model, batch):
     """The update's gradients, one sample, atom and target atom at a time."""
     net, target_net = copy.deepcopy(model.quantile_net), model.quantile_net_target
 
+    def weight_of(tau):
+        return 1.02 / (4 * tau * (1 - tau) + 0.02) if model.kappa == "auto" else 1
+
     def read(network, obs):
         features = network.encode(obs[None])
         probs = network.fraction_proposal(features).probs[0]
         taus = [probs[:i].sum() for i in range(5)]
         points = [(taus[i // 2] + taus[(i + 1) // 2]) / 2 for i in range(1, 8)]  # τ̂₀, τ₁, τ̂₁, ..., τ̂₃
-        return probs, points, [network.head(features, tau.view(1, 1))[0, :, 0] for tau in points]
+        copies = [features.clone() for _ in points]
+        for tau, each in zip(points, copies, strict=True):
+            if each.requires_grad:  # the encoder does not feel the tail weights
+                each.register_hook(lambda gradient, tau=tau: gradient / weight_of(tau.item()))
+        return probs, points, [network.head(x, tau.view(1, 1))[0, :, 0] for x, tau in zip(copies, points, strict=True)]
 
     samples = []
     for obs, action, next_obs, done, reward in zip(*batch[:5], strict=True):
@@ -55,8 +62,7 @@ def naive_gradients(model, batch):
                 delta = y - values[i]
                 size = delta.abs() if model.kappa == "auto" else delta**2 / 2 if abs(delta) < 1 else delta.abs() - 0.5
                 tau = points[i].item()
-                weight = 1.02 / (4 * tau * (1 - tau) + 0.02) if model.kappa == "auto" else 1
-                loss += weight * p * abs(tau - float(delta < 0)) * size / 6
+                loss += weight_of(tau) * p * abs(tau - float(delta < 0)) * size / 6
             if model.kappa == "auto":
                 loss -= 0.4 * error / error_scale * values[i] / 6
         ordered = sorted(value.item() for value in values)

@@ -26,6 +26,7 @@ def modulated_linear(
     embedding: tuple[th.Tensor, th.Tensor],
     layer: tuple[th.Tensor, th.Tensor],
     rectified: bool,
+    shares: th.Tensor | None = None,
 ) -> th.Tensor:
     """``layer(features ⊙ relu(embedding(cosines)))``, with few temporaries and no work on zeros.
 
@@ -34,11 +35,14 @@ def modulated_linear(
     :param embedding: the weight and bias of φ
     :param layer: the weight and bias of the layer that follows
     :param rectified: whether ψ comes out of a ReLU, so that its zeros need no gradient
+    :param shares: how much of each fraction's gradient reaches ψ, ``(batch, n)``; by default all
     :return: ``(batch, n, width)``
     """
     dtype = th.get_autocast_dtype("cpu") if th.is_autocast_enabled("cpu") else layer[0].dtype
     with th.autocast("cpu", enabled=False):
-        return _ModulatedLinear.apply(features, cosines, *embedding, *layer, rectified, dtype, th.is_grad_enabled())
+        return _ModulatedLinear.apply(
+            features, cosines, *embedding, *layer, rectified, shares, dtype, th.is_grad_enabled()
+        )
 
 
 class _ModulatedLinear(th.autograd.Function):
@@ -54,6 +58,7 @@ class _ModulatedLinear(th.autograd.Function):
         weight: th.Tensor,
         bias: th.Tensor,
         rectified: bool,
+        shares: th.Tensor | None,
         dtype: th.dtype,
         has_backward: bool,
     ) -> th.Tensor:
@@ -66,13 +71,13 @@ class _ModulatedLinear(th.autograd.Function):
         basis[:, 0] += basis_bias  # cos 0 is 1, so the product adds the bias
         phi = _linear(cosines, _take(basis, 0, live).to(dtype)).relu_().unflatten(0, shape)
         modulated = (phi * psi if has_backward else phi.mul_(psi)).flatten(0, 1)
-        ctx.save_for_backward(psi, cosines, weight, phi, modulated)
+        ctx.save_for_backward(psi, cosines, weight, phi, modulated, shares)
         return _linear(modulated, weight, bias.to(dtype)).unflatten(0, shape)
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, gradient: th.Tensor) -> tuple[th.Tensor | None, ...]:
-        psi, cosines, weight, phi, modulated = ctx.saved_tensors
+        psi, cosines, weight, phi, modulated, shares = ctx.saved_tensors
         gradient, live, n_features = gradient.flatten(0, 1), ctx.live, ctx.n_features
         d_bias, n_units = gradient.sum(dim=0), len(weight)
         units = _live_columns(gradient) if ctx.is_large else None
@@ -80,10 +85,11 @@ class _ModulatedLinear(th.autograd.Function):
         d_weight = _put(_put(transposed @ modulated, 1, live, n_features), 0, units, n_units)
 
         d_modulated = _linear(gradient if units is None else transposed.T.contiguous(), weight.T).view_as(phi)
-        d_psi = _put((d_modulated * phi).sum(dim=1), 1, live, n_features)
+        terms = d_modulated * phi
+        d_psi = terms.sum(dim=1) if shares is None else (shares.to(phi.dtype).unsqueeze(1) @ terms).squeeze(1)
         d_phi = th.ops.aten.threshold_backward(d_modulated.mul_(psi), phi, 0, grad_input=d_modulated).flatten(0, 1)
         d_basis = _put((cosines.T @ d_phi).T, 0, live, n_features)
-        return d_psi, None, d_basis, d_basis[:, 0].clone(), d_weight, d_bias, None, None, None
+        return _put(d_psi, 1, live, n_features), None, d_basis, d_basis[:, 0].clone(), d_weight, d_bias, *[None] * 4
 
 
 def _linear(rows: th.Tensor, weight: th.Tensor, bias: th.Tensor | None = None) -> th.Tensor:

@@ -36,7 +36,7 @@ def score(game, seed, kappa, steps):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--games", nargs="+", default=["breakout", "space_invaders"])
-    parser.add_argument("--seeds", nargs="+", type=int, default=[11, 12, 13])
+    parser.add_argument("--seeds", nargs="+", type=int, default=[12, 13, 14])
     parser.add_argument("--kappas", nargs="+", default=["auto", "1"])
     parser.add_argument("--steps", type=int, default=200_000)
     parser.add_argument("--jobs", type=int, default=2)
