@@ -25,7 +25,7 @@ class EpsilonGreedy(ResumableOffPolicy):
     exploration_schedule: Schedule
     exploration_final_eps: float
     use_masking: bool
-    exploration_rate = 0.0
+    exploration_rate: float
     _exploration_ceiling = 1.0
     _is_masked = False
 

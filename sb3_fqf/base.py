@@ -137,6 +137,7 @@ class DistributionalDQN(HubMethods, CapturedLearning):
         self.munchausen_temperature = munchausen_temperature
         self.munchausen_scale = munchausen_scale
         self.use_masking = use_masking
+        self.exploration_rate = 0.0
         vars(self)["risk"] = risk  # there is no policy yet for the property to set
         if _init_setup_model:
             self._setup_model()

@@ -16,7 +16,7 @@ def test_the_default_loss_learns_the_law(law, scale, updates):
 
 
 def test_a_certain_return_has_no_false_tails_after_many_bootstraps():
-    model = train(CVaR(0.25), seed=1, policy_kwargs={"net_arch": [64, 64]})
+    model = train(CVaR(0.25), seed=1)
     # From the top left cell the safe route is certain: seven steps and the goal.
     z = model.predict_distribution(0)[1]
     assert z.quantile([0.01, 0.99]) == pytest.approx(3, abs=1)

@@ -8,6 +8,7 @@ import onnxruntime
 import pytest
 import torch as th
 from gymnasium import spaces
+from stable_baselines3.common.utils import LinearSchedule
 
 from sb3_fqf import C51, FQF, IQN, predict_distribution
 from sb3_fqf.export import export_onnx
@@ -25,7 +26,9 @@ HEADS = {"dueling": True, "noisy": True}
     ("algorithm", "law", "kwargs"), [(IQN, "uniform", {}), (C51, "two normals", {"v_min": -3, "v_max": 3})]
 )
 def test_it_learns_a_known_law(algorithm, law, kwargs):
-    model, truth = train_on_chain(algorithm, law, updates=1500, seed=1, policy_kwargs={"net_arch": [64, 64]}, **kwargs)
+    model, truth = train_on_chain(
+        algorithm, law, updates=1500, seed=1, learning_rate=LinearSchedule(3e-3, 0, 1), **kwargs
+    )
     w1, mean_error = errors(model, truth)
     assert w1 < 0.15 and mean_error < 0.1
 

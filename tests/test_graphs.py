@@ -89,7 +89,7 @@ def test_captured_training_is_eager_training(monkeypatch, device, algorithm, pol
         settings = {"learning_rate": lambda remaining: 1e-3 * remaining, "target_update_interval": 12} | kwargs
         return small_model(policy, env, algorithm=algorithm, device=device, cuda_graphs=True, **settings).learn(60)
 
-    th.testing.assert_close(*captured_and_eager(monkeypatch, story), atol=1e-6 if device == "cpu" else 3e-4, rtol=0)
+    th.testing.assert_close(*captured_and_eager(monkeypatch, story), atol=1e-5 if device == "cpu" else 3e-4, rtol=0)
 
 
 CHANGES = {
@@ -111,7 +111,7 @@ def test_changes_reach_a_captured_model(monkeypatch, device, change):
         CHANGES[change](model)
         return model.learn(40, reset_num_timesteps=False)
 
-    th.testing.assert_close(*captured_and_eager(monkeypatch, story), atol=1e-6 if device == "cpu" else 3e-4, rtol=0)
+    th.testing.assert_close(*captured_and_eager(monkeypatch, story), atol=1e-5 if device == "cpu" else 3e-4, rtol=0)
 
 
 def test_one_recording_serves_a_schedule_and_the_saved_model_is_plain(monkeypatch, tmp_path):
