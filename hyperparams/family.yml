@@ -1,4 +1,4 @@
-# The same environments, buffer and settings for fqf, iqn, c51 and sb3-contrib's qrdqn, each with its own head:
+# The same environments and settings for fqf, iqn, c51 and sb3-contrib's qrdqn, each with its own head:
 # for algo in fqf iqn c51 qrdqn; do sb3-fqf train --algo $algo --env PongNoFrameskip-v4 --conf-file family.yml; done
 
 atari: &atari
@@ -20,11 +20,10 @@ MinAtar/Asterix-v1: &minatar
   buffer_size: 100_000
   batch_size: 64
   learning_starts: 5000
-  n_steps: 3
+  n_steps: 3 # QRDQN would ignore this beside a replay_buffer_class
   train_freq: 1
   target_update_interval: 1000
   exploration_fraction: 0.125
-  replay_buffer_class: sb3_fqf.CompactReplayBuffer
   policy_kwargs: "dict(features_extractor_class=sb3_fqf.minatar.MinAtarExtractor, net_arch=[64], n_quantiles=32)"
 MinAtar/Breakout-v1: *minatar
 MinAtar/Freeway-v1: *minatar

@@ -17,64 +17,55 @@ atari:
   policy: CnnPolicy
   n_timesteps: 10_000_000
 
-CartPole-v1:
+CartPole-v1: &control
   policy: MlpPolicy
-  n_timesteps: 160_000
+  n_timesteps: 50_000
   n_envs: 8
-  learning_rate: lin_0.003
-  batch_size: 128
-  learning_starts: 1000
-  n_steps: 20
-  train_freq: 8
-  gradient_steps: 4
-  target_update_interval: 512
-  exploration_fraction: 0.2
-  exploration_final_eps: 0.1
-  policy_kwargs: "dict(n_quantiles=8, net_arch=[64, 64], optimizer_kwargs=dict(eps=0.01 / 128))"
-
-Acrobot-v1: &control
-  policy: MlpPolicy
-  n_timesteps: 100_000
-  n_envs: 4
+  normalize: "dict(norm_reward=False)"
   learning_rate: lin_0.002
   batch_size: 128
   learning_starts: 1000
-  n_steps: 5
+  gamma: 0.995
+  n_steps: 20
   train_freq: 1
   target_update_interval: 250
-  exploration_fraction: 0.15
-  exploration_final_eps: 0.05
-  policy_kwargs: "dict(n_quantiles=8, net_arch=[128, 128, 64])"
+  exploration_fraction: 0.2
+  exploration_final_eps: 0.1
+  boundary_share: 0.25
+  policy_kwargs: "dict(n_quantiles=8, n_cosines=16, net_arch=[128, 128, 64])"
+
+Acrobot-v1:
+  <<: *control
+  n_timesteps: 100_000
+  normalize: false
+  learning_rate: lin_0.0015
+  gamma: 0.99
+  n_steps: 10
+  gradient_steps: 2
+  exploration_fraction: 0.12
+  exploration_final_eps: 0.02
 
 MountainCar-v0:
   <<: *control
   n_timesteps: 120_000
-  n_envs: 8
-  normalize: true
   learning_rate: lin_0.004
   buffer_size: 30_000
+  gamma: 0.99
   n_steps: 10
   train_freq: 16 # a policy that holds still for half a swing finds the flag
   gradient_steps: 12
   target_update_interval: 1000
   exploration_fraction: 0.02
   exploration_final_eps: 0.01
-  boundary_share: 0.25
-  policy_kwargs: &small "dict(n_quantiles=8, n_cosines=16, net_arch=[128, 128, 64], optimizer_kwargs=dict(eps=0.01 / 128))"
 
 LunarLander-v3:
   <<: *control
-  n_envs: 8
-  normalize: true
+  n_timesteps: 100_000
   learning_rate: lin_0.003
   learning_starts: 2000
-  gamma: 0.995
   n_steps: 10
   target_update_interval: 100
   exploration_fraction: 0.1
-  exploration_final_eps: 0.1
-  boundary_share: 0.25
-  policy_kwargs: *small
 
 # The -v1 ids have each game's own actions, and the -v0 ids all six.
 MinAtar/Breakout-v1: &minatar

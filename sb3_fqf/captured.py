@@ -68,8 +68,8 @@ class CapturedLearning(DistributionalLearning):
         else:  # reading them now would wait for the updates
             self._unrecorded = names, means
 
-    def _settle(self) -> None:
-        super()._settle()
+    def _flush_rollout_state(self) -> None:
+        super()._flush_rollout_state()
         unrecorded, self._unrecorded, self._chosen = self._unrecorded, None, None
         if unrecorded is not None:
             super()._record(*unrecorded)

@@ -10,10 +10,13 @@ from torch import nn
 from torch.nn import functional as F
 
 from sb3_fqf import checks
-from sb3_fqf.acceleration.precision import full_precision
+from sb3_fqf.acceleration.precision import full_precision, working_dtype
 from sb3_fqf.preprocessing import is_colour_stack
 
 _SMALLEST_SIDE = 36
+_FOREGROUND_GAIN = 8
+# A batch is drawn at random, so its first few images serve the mean as well as all of them.
+_BACKGROUND_SAMPLE = 8
 
 
 class ImageExtractor(BaseFeaturesExtractor):
@@ -46,7 +49,8 @@ class ImageExtractor(BaseFeaturesExtractor):
         if observations.ndim == 5:
             observations = observations.movedim(-1, 2).flatten(1, 2)
         # Only the activations are channels-last: SB3's `parameters_to_vector` needs contiguous weights.
-        maps = self.cnn(observations.contiguous(memory_format=th.channels_last))
+        # Casting comes first because reordering bfloat16 takes a third of the time.
+        maps = self.cnn(observations.to(working_dtype(observations)).contiguous(memory_format=th.channels_last))
         return self.linear(maps.permute(0, 2, 3, 1).flatten(1))
 
 
@@ -67,6 +71,38 @@ class NatureConvolutions(ImageExtractor):
             )
 
         super().__init__(observation_space, make_cnn, features_dim, normalized_image)
+
+
+class ForegroundCNN(ImageExtractor):
+    """A small network for a CPU: the two convolutions of Mnih et al. (2013, arXiv:1312.5602) and a dense layer.
+
+    It sees each image less the mean of the images that it has trained on, amplified. Otherwise a small network spends
+    most of a short run learning to tell a few moving pixels from a bright background.
+    """
+
+    background: th.Tensor
+    n_batches: th.Tensor
+
+    def __init__(
+        self, observation_space: spaces.Space, features_dim: int | None = 256, normalized_image: bool = False
+    ) -> None:
+        def make_cnn(channels: int) -> nn.Sequential:
+            return nn.Sequential(
+                nn.Conv2d(channels, 16, kernel_size=8, stride=4),
+                nn.ReLU(inplace=True),
+                nn.Conv2d(16, 32, kernel_size=4, stride=2),
+                nn.ReLU(inplace=True),
+            )
+
+        super().__init__(observation_space, make_cnn, features_dim, normalized_image)
+        self.register_buffer("background", th.zeros(observation_space.shape or ()))
+        self.register_buffer("n_batches", th.zeros(()))
+
+    def forward(self, observations: th.Tensor) -> th.Tensor:
+        if self.training and th.is_grad_enabled():
+            sample = observations.detach()[:_BACKGROUND_SAMPLE].mean(dim=0)
+            self.background.lerp_(sample, 1 / self.n_batches.add_(1))
+        return super().forward(th.add(-_FOREGROUND_GAIN * self.background, observations, alpha=_FOREGROUND_GAIN))
 
 
 class ImpalaCNN(ImageExtractor):
@@ -100,7 +136,7 @@ class ImpalaCNN(ImageExtractor):
 
 
 #: Those whose features come out of a ReLU. A subclass's might not.
-RECTIFIED_EXTRACTORS = (NatureConvolutions, ImpalaCNN)
+RECTIFIED_EXTRACTORS = (NatureConvolutions, ForegroundCNN, ImpalaCNN)
 
 
 class _Residual(nn.Module):

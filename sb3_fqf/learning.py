@@ -51,7 +51,7 @@ class DistributionalLearning(EpsilonGreedy):
         with keeping_casts(), mixed_precision(self.device, self.uses_bfloat16):
             return super()._sample_action(*args, **kwargs)
 
-    def _settle(self) -> None:
+    def _flush_rollout_state(self) -> None:
         th.clear_autocast_cache()
 
     def train(self, gradient_steps: int, batch_size: int = 100) -> None:

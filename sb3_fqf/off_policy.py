@@ -89,7 +89,7 @@ class ResumableOffPolicy(OffPolicyAlgorithm):
             rollout = self.collect_rollouts(
                 self.env, callback, self.train_freq, self.replay_buffer, None, self.learning_starts, log_interval
             )
-            self._settle()
+            self._flush_rollout_state()
             if not rollout.continue_training:
                 # SB3 drops the step on which a callback stops, so `_last_obs` is no longer where the environment is.
                 self._last_obs = None
@@ -97,14 +97,14 @@ class ResumableOffPolicy(OffPolicyAlgorithm):
             gradient_steps = self.gradient_steps if self.gradient_steps >= 0 else rollout.episode_timesteps
             if gradient_steps > 0 and self.num_timesteps > max(self.learning_starts, refilled_at):
                 self._train_between_rollouts(gradient_steps)
-        self._settle()
+        self._flush_rollout_state()
         callback.on_training_end()
         return self
 
     def _train_between_rollouts(self, gradient_steps: int) -> None:
         self.train(gradient_steps=gradient_steps, batch_size=self.batch_size)
 
-    def _settle(self) -> None:
+    def _flush_rollout_state(self) -> None:
         """Drop or log what was kept for a rollout. Called after each one, and after the last updates."""
 
     def _update_current_progress_remaining(self, num_timesteps: int, total_timesteps: int) -> None:

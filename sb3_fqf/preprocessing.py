@@ -34,5 +34,5 @@ class Preprocessor(nn.Module):
             assert isinstance(self.space, spaces.Dict)
             return {key: part(obs[key]) for key, part in zip(self.space, self.parts, strict=True)}
         if self.scales_pixels:
-            return obs / 255.0
+            return obs.to(th.float32, copy=True).div_(255)  # twice as fast as dividing the bytes
         return preprocess_obs(obs if self.start is None else obs - self.start, self.space, normalize_images=False)

@@ -13,6 +13,7 @@ from sb3_fqf import C51, FQF, IQN
 from sb3_fqf.acceleration import graphs
 from sb3_fqf.captured import CapturedLearning
 from sb3_fqf.learning import DistributionalLearning
+from sb3_fqf.extractors import ForegroundCNN
 from sb3_fqf.risk import CPW, CVaR
 from tests.helpers import FAMILY, POLICIES, MaskedEnv, RandomEnv, small_model, weights
 
@@ -78,6 +79,7 @@ def captured_and_eager(monkeypatch, story):
     [
         *[(FQF, policy, {}) for policy in POLICIES],
         (FQF, "CnnPolicy", {"precision": "bfloat16"}),
+        (FQF, "CnnPolicy", {"policy_kwargs": {"features_extractor_class": ForegroundCNN}}),
         (FQF, "MlpPolicy", {"risk": CPW(0.71), **OPTIONS}),
         (IQN, "MlpPolicy", {"munchausen": True}),
         (C51, "MlpPolicy", {"policy_kwargs": {"noisy": True, "dueling": True}, **OPTIONS}),

@@ -9,7 +9,7 @@ from torch import nn
 from torch.nn import functional as F
 
 from sb3_fqf import FQF
-from sb3_fqf.extractors import ImpalaCNN
+from sb3_fqf.extractors import ForegroundCNN, ImpalaCNN
 from sb3_fqf.networks import FractionProposal, QuantileFunction
 from sb3_fqf.preprocessing import Preprocessor
 from tests.helpers import IMAGE, RandomEnv, observations, small_model, weights
@@ -139,3 +139,29 @@ def test_impala_is_a_residual_network_with_unit_spectral_norms(shape):
     expected = F.adaptive_max_pool2d(maps, 6).relu().permute(0, 2, 3, 1).flatten(1)
     assert net.features_dim == 2304
     th.testing.assert_close(net(images), expected, atol=1e-3, rtol=1e-3)
+
+
+def test_foreground_cnn_sees_only_what_differs_from_the_mean_of_its_training_images():
+    th.manual_seed(0)
+    net, batches = ForegroundCNN(IMAGE), th.rand(5, 3, *IMAGE.shape)
+    for batch in batches:
+        net(batch)
+    with th.no_grad():  # as in a target
+        net(th.ones(1, *IMAGE.shape))
+    features = net.eval()(batches[0])  # as in acting
+
+    background = batches.mean(dim=(0, 1))
+    th.testing.assert_close(net.background, background)
+    maps = net.cnn(8 * (batches[0] - background))
+    th.testing.assert_close(features, net.linear(maps.permute(0, 2, 3, 1).flatten(1)))
+
+
+def test_the_background_reaches_the_target_and_a_saved_model(tmp_path):
+    settings = {"features_extractor_class": ForegroundCNN}
+    model = small_model("CnnPolicy", None, settings, target_update_interval=1).learn(40)
+    model.policy.update_target(tau=0.01)
+    model.save(tmp_path / "model")
+    background = model.quantile_net.features_extractor.background
+    assert background.mean() == pytest.approx(0.5, abs=0.02)  # of random pixels
+    for net in (model.quantile_net_target, FQF.load(tmp_path / "model").quantile_net):
+        assert th.equal(net.features_extractor.background, background)

@@ -46,6 +46,7 @@ def train(risk, seed, **kwargs):
         risk=risk,
         learning_rate=LinearSchedule(0.002, 0, 1),
         learning_starts=20_000,
+        batch_size=128,
         gamma=1,
         train_freq=1,
         target_update_interval=800,

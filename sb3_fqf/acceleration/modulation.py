@@ -8,6 +8,7 @@ from torch.autograd.function import once_differentiable
 from torch.nn import functional as F
 
 from sb3_fqf.acceleration import scratch
+from sb3_fqf.acceleration.precision import working_dtype
 
 # Below this many fractions in a batch, PyTorch's own operations are as fast.
 _FEWEST_ROWS = 256
@@ -40,7 +41,7 @@ def modulated_linear(
     :param shares: how much of each fraction's gradient reaches ψ, ``(batch, n)``; by default all
     :return: ``(batch, n, width)``
     """
-    dtype = th.get_autocast_dtype("cpu") if th.is_autocast_enabled("cpu") else layer[0].dtype
+    dtype = working_dtype(layer[0])
     with th.autocast("cpu", enabled=False):
         return _ModulatedLinear.apply(
             features, cosines, *embedding, *layer, rectified, shares, dtype, th.is_grad_enabled()

@@ -54,5 +54,13 @@ def keeping_casts() -> Iterator[None]:
 
 def full_precision(device: th.device) -> AbstractContextManager[Any]:
     """Suspend :func:`mixed_precision`."""
-    is_mixed = th.amp.is_autocast_available(device.type) and th.is_autocast_enabled(device.type)
-    return th.autocast(device.type, enabled=False) if is_mixed else nullcontext()
+    return th.autocast(device.type, enabled=False) if _is_mixed(device) else nullcontext()
+
+
+def working_dtype(tensor: th.Tensor) -> th.dtype:
+    """The type in which a matrix product or a convolution would read ``tensor``."""
+    return th.get_autocast_dtype(tensor.device.type) if _is_mixed(tensor.device) else tensor.dtype
+
+
+def _is_mixed(device: th.device) -> bool:
+    return th.amp.is_autocast_available(device.type) and th.is_autocast_enabled(device.type)

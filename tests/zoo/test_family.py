@@ -16,6 +16,7 @@ PONG = "--env PongNoFrameskip-v4"
         ("c51", f"{PONG} --conf-file rainbow.yml"),
         ("fqf", f"{PONG} --conf-file fqf_btr.yml"),
         ("fqf", f"{PONG} --conf-file fqf_compact.yml"),
+        ("fqf", f"{PONG} --conf-file fqf_cpu.yml"),
         ("qrdqn", f"{PONG} --conf-file family.yml"),
         ("iqn", "--env MinAtar/Breakout-v1 --conf-file family.yml"),
     ],
@@ -25,6 +26,13 @@ def test_the_presets_train(run, tmp_path, algo, flags):
     [path] = tmp_path.glob(f"logs/{algo}/*/*.zip")
     model = ALGORITHMS[algo].load(path)
     assert model._n_updates > 0 and isinstance(model.replay_buffer, CompactReplayBuffer)
+
+
+@pytest.mark.parametrize("algo", ALGORITHMS)
+def test_the_family_shares_its_n_step_returns(run, tmp_path, algo):
+    run(f"train --algo {algo} --env MinAtar/Breakout-v1 --conf-file family.yml {SHORT} buffer_size:100")
+    [path] = tmp_path.glob(f"logs/{algo}/*/*.zip")
+    assert ALGORITHMS[algo].load(path).replay_buffer.n_steps == 3
 
 
 def test_every_command_respects_action_masks(run, tmp_path):
