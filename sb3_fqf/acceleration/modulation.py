@@ -85,7 +85,7 @@ class _ModulatedLinear(th.autograd.Function):
         d_bias, n_units = gradient.sum(dim=0), len(weight)
         units = _live_columns(gradient) if ctx.is_large else None
         transposed, weight = _take(gradient.T.contiguous(), 0, units), _take(weight, 0, units)
-        d_weight = _put(_put(transposed @ modulated, 1, live, n_features), 0, units, n_units)
+        d_weight = _put(_put(transposed @ modulated, 0, units, n_units), 1, live, n_features)
 
         d_modulated = _linear(gradient if units is None else transposed.T.contiguous(), weight.T).view_as(phi)
         terms = _product(d_modulated, phi)
@@ -123,5 +123,7 @@ def _put(part: th.Tensor, dim: int, indices: th.Tensor | None, size: int) -> th.
     """The inverse of :func:`_take`, with zeros elsewhere."""
     if indices is None:
         return part
-    whole = part.new_zeros((size, part.shape[1]) if dim == 0 else (len(part), size))
-    return whole.index_copy_(0, indices, part) if dim == 0 else whole.scatter_(1, indices.expand_as(part), part)
+    if dim == 0:
+        return part.new_zeros(size, part.shape[1]).index_copy_(0, indices, part)
+    part = part.float() if part.dtype == th.bfloat16 else part  # or `scatter_` would cast the whole there and back
+    return part.new_zeros(len(part), size).scatter_(1, indices.expand_as(part), part)
