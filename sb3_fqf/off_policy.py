@@ -16,6 +16,7 @@ from stable_baselines3.common.type_aliases import MaybeCallback, TrainFreq
 from stable_baselines3.her import HerReplayBuffer
 
 from sb3_fqf import checks
+from sb3_fqf.acceleration.memory import encourage_reuse
 from sb3_fqf.replay.buffer import N_STEP_BUFFERS, CompactReplayBuffer, check_compatible, cut_trajectories
 from sb3_fqf.saving import Destination, atomic_write, check_model_file, reading
 
@@ -83,6 +84,7 @@ class ResumableOffPolicy(OffPolicyAlgorithm):
         missing = min(self.learning_starts, self.buffer_size) - buffer.size() * self.n_envs
         refilled_at = self.num_timesteps + (0 if buffer.full else missing)
 
+        encourage_reuse()
         callback.on_training_start(locals(), globals())
         while self.num_timesteps < total_timesteps:
             assert self.env is not None and self.replay_buffer is not None

@@ -1,3 +1,7 @@
+import platform
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import torch as th
@@ -6,7 +10,7 @@ from torch.utils._pytree import tree_map_only
 from torch.utils.flop_counter import FlopCounterMode
 
 from sb3_fqf import FQF
-from sb3_fqf.acceleration import modulation, scratch
+from sb3_fqf.acceleration import modulation
 from sb3_fqf.networks import QuantileFunction
 from tests.helpers import IMAGE, POLICIES, VECTOR, RandomEnv, observations, small_model, weights
 
@@ -176,11 +180,26 @@ def test_training_moves_between_devices(tmp_path, policy, first, second):
     assert loaded._n_updates == 8 and np.isfinite(loaded.logger.name_to_value["train/loss"])
 
 
-def test_scratch_memory_is_used_again_but_never_while_a_view_of_it_lives():
-    shape = (512, 1024)
-    view = scratch.empty(shape, th.float32).fill_(1)[3]
-    others = [scratch.empty(shape, th.float32).fill_(2) for _ in range(10)]
-    assert (view == 1).all() and len({each.data_ptr() for each in others}) == 10
-    address = view.untyped_storage().data_ptr()
-    del view
-    assert scratch.empty(shape, th.bfloat16).data_ptr() == address
+COUNT_PAGE_FAULTS = """
+import resource
+import numpy as np
+from sb3_fqf import FQF
+
+def faults():
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+    for _ in range(10):
+        temporaries = [np.ones(3 * 2**20, np.uint8) for _ in range(8)]
+        del temporaries
+    return resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
+
+model = FQF("MlpPolicy", "CartPole-v1", device="cpu")
+before = faults()
+model.learn(1)
+print(before, faults())
+"""
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="other C libraries have other rules")
+def test_once_training_has_begun_large_temporaries_are_not_faulted_in_anew():
+    before, after = map(int, subprocess.check_output([sys.executable, "-c", COUNT_PAGE_FAULTS]).split())
+    assert after < before / 4

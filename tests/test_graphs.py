@@ -12,8 +12,8 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from sb3_fqf import C51, FQF, IQN
 from sb3_fqf.acceleration import graphs
 from sb3_fqf.captured import CapturedLearning
-from sb3_fqf.learning import DistributionalLearning
 from sb3_fqf.extractors import ForegroundCNN
+from sb3_fqf.learning import DistributionalLearning
 from sb3_fqf.risk import CPW, CVaR
 from tests.helpers import FAMILY, POLICIES, MaskedEnv, RandomEnv, small_model, weights
 

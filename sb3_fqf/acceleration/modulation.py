@@ -7,7 +7,6 @@ import torch as th
 from torch.autograd.function import once_differentiable
 from torch.nn import functional as F
 
-from sb3_fqf.acceleration import scratch
 from sb3_fqf.acceleration.precision import working_dtype
 
 # Below this many fractions in a batch, PyTorch's own operations are as fast.
@@ -73,7 +72,7 @@ class _ModulatedLinear(th.autograd.Function):
         basis = basis.clone()
         basis[:, 0] += basis_bias  # cos 0 is 1, so the product adds the bias
         phi = _linear(cosines, _take(basis, 0, live).to(dtype)).relu_().unflatten(0, shape)
-        modulated = (_product(phi, psi) if has_backward else phi.mul_(psi)).flatten(0, 1)
+        modulated = (phi * psi if has_backward else phi.mul_(psi)).flatten(0, 1)
         ctx.save_for_backward(psi, cosines, weight, phi, modulated, shares)
         return _linear(modulated, weight, bias.to(dtype)).unflatten(0, shape)
 
@@ -88,7 +87,7 @@ class _ModulatedLinear(th.autograd.Function):
         d_weight = _put(_put(transposed @ modulated, 0, units, n_units), 1, live, n_features)
 
         d_modulated = _linear(gradient if units is None else transposed.T.contiguous(), weight.T).view_as(phi)
-        terms = _product(d_modulated, phi)
+        terms = d_modulated * phi
         d_psi = terms.sum(dim=1) if shares is None else (shares.to(phi.dtype).unsqueeze(1) @ terms).squeeze(1)
         d_phi = th.ops.aten.threshold_backward(d_modulated.mul_(psi), phi, 0, grad_input=d_modulated).flatten(0, 1)
         d_basis = _put((cosines.T @ d_phi).T, 0, live, n_features)
@@ -97,15 +96,10 @@ class _ModulatedLinear(th.autograd.Function):
 
 def _linear(rows: th.Tensor, weight: th.Tensor, bias: th.Tensor | None = None) -> th.Tensor:
     if rows.dtype != th.float32:
-        out = scratch.empty((len(rows), len(weight)), rows.dtype)
-        return th.mm(rows, weight.T, out=out) if bias is None else th.addmm(bias, rows, weight.T, out=out)
+        return F.linear(rows, weight, bias)
     # PyTorch gives a batch of 1×1 convolutions to oneDNN, which on AMD processors is twice as fast as its BLAS.
     images = rows.reshape(math.gcd(len(rows), 16), -1, 1, rows.shape[1]).permute(0, 3, 1, 2)
     return F.conv2d(images, weight[:, :, None, None], bias).permute(0, 2, 3, 1).reshape(len(rows), -1)
-
-
-def _product(large: th.Tensor, other: th.Tensor) -> th.Tensor:
-    return th.mul(large, other, out=scratch.empty(large.shape, large.dtype))
 
 
 def _live_columns(rows: th.Tensor) -> th.Tensor | None:
