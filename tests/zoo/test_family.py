@@ -28,6 +28,8 @@ def test_the_presets_train(run, tmp_path, algo, flags):
     assert model._n_updates > 0 and isinstance(model.replay_buffer, CompactReplayBuffer)
 
 
+# On loading, SB3 mistakes the n-step buffer that it chose itself for the user's.
+@pytest.mark.filterwarnings("ignore:`n_steps=3` is ignored.*NStepReplayBuffer")
 @pytest.mark.parametrize("algo", ALGORITHMS)
 def test_the_family_shares_its_n_step_returns(run, tmp_path, algo):
     run(f"train --algo {algo} --env MinAtar/Breakout-v1 --conf-file family.yml {SHORT} buffer_size:100")
