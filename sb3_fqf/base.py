@@ -1,6 +1,6 @@
 """What the distributional DQN family shares: its arguments, its set-up and what it saves."""
 
-from typing import Any
+from typing import Any, Literal
 
 import torch as th
 from gymnasium import spaces
@@ -51,7 +51,8 @@ class DistributionalDQN(HubMethods, CapturedLearning):
     :param device: a PyTorch device, or ``"auto"`` for a GPU where there is one
     :param risk: a measure from :mod:`sb3_fqf.risk` to maximise in place of the mean
     :param precision: of training: ``"float32"``, ``"bfloat16"``, or ``"auto"`` for bfloat16 where it pays
-    :param cuda_graphs: on a CUDA device, replay the update and the choice of actions as graphs
+    :param cuda_graphs: on a CUDA device, replay the update and the choice of actions as graphs. ``"auto"`` does so
+        unless they would run code of your own, and ``True`` even then.
     :param double_q: let the online network choose the target's action
     :param prioritized_replay: replay transitions with a large loss more often; see :class:`PrioritizedReplayBuffer`
     :param munchausen: add the policy's scaled log-probability to the reward, and bootstrap from a softmax policy
@@ -91,7 +92,7 @@ class DistributionalDQN(HubMethods, CapturedLearning):
         *,
         risk: RiskMeasure | None = None,
         precision: str = "auto",
-        cuda_graphs: bool = False,
+        cuda_graphs: bool | Literal["auto"] = "auto",
         double_q: bool = False,
         prioritized_replay: bool = False,
         munchausen: bool = False,
@@ -167,7 +168,9 @@ class DistributionalDQN(HubMethods, CapturedLearning):
         self._check_options()
 
     def _check_options(self) -> None:
-        for name in ("cuda_graphs", "double_q", "prioritized_replay", "munchausen", "use_masking"):
+        if self.cuda_graphs != "auto":
+            self.cuda_graphs = checks.flag("cuda_graphs", self.cuda_graphs)
+        for name in ("double_q", "prioritized_replay", "munchausen", "use_masking"):
             setattr(self, name, checks.flag(name, getattr(self, name)))
         self.munchausen_temperature = checks.number("munchausen_temperature", self.munchausen_temperature, low=1e-6)
         self.munchausen_scale = checks.number("munchausen_scale", self.munchausen_scale, high=1)
@@ -200,7 +203,6 @@ class DistributionalDQN(HubMethods, CapturedLearning):
         self.n_quantiles = policy.n_quantiles
         self.uses_bfloat16 = uses_bfloat16(self.precision, self.device, self.quantile_net, self.observation_space)
         self._apply_learning_rate()
-        self._setup_graphs()
 
     def _policy_arguments(self) -> dict[str, Any]:
         arguments = dict(self.policy_kwargs)

@@ -1,45 +1,59 @@
 """Running the update and the choice of actions as CUDA graphs, while the processor steps the environments."""
 
-from typing import Any
+from functools import cached_property
+from typing import Any, Literal
 
 import numpy as np
 import torch as th
 from stable_baselines3.common.type_aliases import PyTorchObs
 
 from sb3_fqf.acceleration import graphs
+from sb3_fqf.acceleration.dependencies import Dependencies, is_replayable
 from sb3_fqf.learning import DistributionalLearning, Statistics
 from sb3_fqf.replay import Batch
 
 
 class CapturedLearning(DistributionalLearning):
-    """The same learning, through graphs when ``cuda_graphs`` is set and the device has them."""
+    """The same learning, through graphs when ``cuda_graphs`` allows them and the device has them."""
 
-    cuda_graphs: bool
+    cuda_graphs: bool | Literal["auto"]
     #: The names of the attributes that the update reads.
     _update_settings: tuple[str, ...] = (
         *("gamma", "max_grad_norm", "uses_bfloat16", "double_q"),
         *("munchausen", "munchausen_temperature", "munchausen_scale"),
     )
-    _graphs: tuple[graphs.Captured, graphs.Captured] | None = None
     _is_collecting = False
     _chosen: tuple[Any, tuple[np.ndarray, np.ndarray]] | None = None
     _unrecorded: tuple[list[str], th.Tensor] | None = None
 
-    def _setup_graphs(self) -> None:
-        if self.cuda_graphs and (recorder := graphs.recorder_for(self.device)):
-            update = graphs.Captured(super()._update, recorder, self._optimizers())
-            self._graphs = update, graphs.Captured(self._choose_in_training, recorder)
+    @cached_property
+    def _graphs(self) -> tuple[graphs.Captured, graphs.Captured] | None:
+        """The update and the choice of actions."""
+        insists = self.cuda_graphs is True
+        recorder = graphs.recorder_for(self.device) if insists or (self.cuda_graphs and is_replayable(self)) else None
+        if recorder is None:
+            return None
+        return (
+            graphs.Captured(super()._update, recorder, insists),
+            graphs.Captured(self._choose_in_training, recorder, insists),
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy of the model records graphs of its own."""
+        return {name: value for name, value in vars(self).items() if name != "_graphs"}
 
     def _update(self, batch: Batch) -> tuple[Statistics, th.Tensor]:
         if self._graphs is None:
             return super()._update(batch)
-        settings = [self.policy.risk, *(getattr(self, name) for name in self._update_settings)]
-        return self._graphs[0](settings, batch)
+        settings, policy = [getattr(self, name) for name in self._update_settings], self.policy
+        dependencies = Dependencies(settings, [policy.risk], list(policy.modules()), list(self._optimizers()))
+        return self._graphs[0](dependencies, batch)
 
     def _greedy_actions(self, obs: PyTorchObs, masks: th.Tensor | None, deterministic: bool) -> th.Tensor:
-        if self._graphs is None or not self._is_collecting:
+        if not self._is_collecting or self._graphs is None:
             return super()._greedy_actions(obs, masks, deterministic)
-        return self._graphs[1]((self.policy.risk, self.uses_bfloat16), obs, masks)
+        modules = [self.policy, *self.policy.quantile_net.modules()]
+        return self._graphs[1](Dependencies([self.uses_bfloat16], [self.policy.risk], modules, []), obs, masks)
 
     def _choose_in_training(self, obs: PyTorchObs, masks: th.Tensor | None) -> th.Tensor:
         # Casts that an eager call has cached would be missing from the graph.

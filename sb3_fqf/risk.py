@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache
 
 import torch as th
 from torch.nn import functional as F
@@ -73,7 +73,7 @@ class CPW(RiskMeasure):
         return taus[above - 1].lerp(taus[above], share)
 
 
-@lru_cache(maxsize=32)
+@cache  # for good, since a CUDA graph may hold its address
 def _cpw_table(eta: float, device: th.device, dtype: th.dtype) -> tuple[th.Tensor, th.Tensor]:
     taus = th.linspace(-30, 30, 16_001, dtype=th.float64).sigmoid()  # dense at both ends, where β is steep or flat
     taus[0], taus[-1] = 0, 1

@@ -2,9 +2,12 @@
 
 import contextlib
 import copy
+from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 import torch as th
+from gymnasium import spaces
 from stable_baselines3.common.torch_layers import FlattenExtractor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
@@ -12,10 +15,10 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from sb3_fqf import C51, FQF, IQN
 from sb3_fqf.acceleration import graphs
 from sb3_fqf.captured import CapturedLearning
-from sb3_fqf.extractors import ForegroundCNN
+from sb3_fqf.extractors import ForegroundCNN, ImpalaCNN
 from sb3_fqf.learning import DistributionalLearning
-from sb3_fqf.risk import CPW, CVaR
-from tests.helpers import FAMILY, POLICIES, MaskedEnv, RandomEnv, small_model, weights
+from sb3_fqf.risk import CPW, CVaR, Wang
+from tests.helpers import FAMILY, PAPER, POLICIES, MaskedEnv, RandomEnv, small_model, weights
 
 OPTIONS = {"double_q": True, "prioritized_replay": True, "n_steps": 3, "max_grad_norm": 1}
 WAITS = (th.ops.aten._local_scalar_dense.default, th.ops.aten.nonzero.default)
@@ -64,14 +67,16 @@ def device(request, monkeypatch):
     return request.param
 
 
-def captured_and_eager(monkeypatch, story):
-    """Both models' weights after the same story. The eager one also chooses its actions before each update."""
+def assert_captured_is_eager(monkeypatch, device, story):
+    """The same story ends in the same actions and weights. The eager model also chooses its actions ahead."""
+    monkeypatch.setattr(th.backends.cudnn, "deterministic", True)
     captured = story()
-    assert not any(graph.runs_eagerly for graph in captured._graphs) and captured._graphs[0]._n_calls > 4
+    assert all(graph._replay and not graph.runs_eagerly for graph in captured._graphs)
     monkeypatch.setattr(graphs, "_EAGER_CALLS", 10**9)
     eager = story()
     assert captured.logger.name_to_value["train/loss"] == pytest.approx(eager.logger.name_to_value["train/loss"], 1e-2)
-    return weights(captured.policy), weights(eager.policy)
+    np.testing.assert_array_equal(captured.replay_buffer.actions, eager.replay_buffer.actions)
+    th.testing.assert_close(weights(captured.policy), weights(eager.policy), atol=1e-5, rtol=0)
 
 
 @pytest.mark.parametrize(
@@ -80,6 +85,8 @@ def captured_and_eager(monkeypatch, story):
         *[(FQF, policy, {}) for policy in POLICIES],
         (FQF, "CnnPolicy", {"precision": "bfloat16"}),
         (FQF, "CnnPolicy", {"policy_kwargs": {"features_extractor_class": ForegroundCNN}}),
+        (FQF, "CnnPolicy", {"policy_kwargs": {"features_extractor_class": ImpalaCNN}}),
+        (FQF, "MlpPolicy", {"risk": Wang(-0.75)}),
         (FQF, "MlpPolicy", {"risk": CPW(0.71), **OPTIONS}),
         (IQN, "MlpPolicy", {"munchausen": True}),
         (C51, "MlpPolicy", {"policy_kwargs": {"noisy": True, "dueling": True}, **OPTIONS}),
@@ -89,9 +96,23 @@ def test_captured_training_is_eager_training(monkeypatch, device, algorithm, pol
     def story():
         env = MaskedEnv() if policy == "MlpPolicy" else None
         settings = {"learning_rate": lambda remaining: 1e-3 * remaining, "target_update_interval": 12} | kwargs
-        return small_model(policy, env, algorithm=algorithm, device=device, cuda_graphs=True, **settings).learn(60)
+        return small_model(policy, env, algorithm=algorithm, device=device, **settings).learn(60)
 
-    th.testing.assert_close(*captured_and_eager(monkeypatch, story), atol=1e-5 if device == "cpu" else 3e-4, rtol=0)
+    assert_captured_is_eager(monkeypatch, device, story)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("settings", [{}, PAPER])
+def test_the_papers_network_learns_the_same_in_a_graph(monkeypatch, settings):
+    def story():
+        env = RandomEnv(spaces.Box(0, 255, (4, 84, 84), np.uint8))
+        return FQF("CnnPolicy", env, learning_starts=40, seed=0, device="cuda", **settings).learn(200)
+
+    assert_captured_is_eager(monkeypatch, "cuda", story)
+
+
+def replace_optimizer(model):
+    model.policy.optimizer = th.optim.AdamW(model.policy.value_parameters(), fused=True)
 
 
 CHANGES = {
@@ -103,17 +124,56 @@ CHANGES = {
     "betas": lambda model: model.policy.optimizer.param_groups[0].update(betas=(0.1, 0.5)),
     "parameters": lambda model: model.set_parameters(copy.deepcopy(small_model(seed=5).learn(20).get_parameters())),
     "weights": lambda model: model.policy.load_from_vector(weights(small_model(seed=5).policy).numpy()),
+    "target": lambda model: model.quantile_net_target.load_from_vector(weights(model.quantile_net).numpy() * 2),
+    "optimizer": replace_optimizer,
 }
 
 
 @pytest.mark.parametrize("change", CHANGES)
 def test_changes_reach_a_captured_model(monkeypatch, device, change):
     def story():
-        model = small_model(device=device, cuda_graphs=True, learning_rate=1e-3).learn(40)
+        model = small_model(device=device, learning_rate=lambda remaining: 1e-2 * remaining).learn(40)
         CHANGES[change](model)
         return model.learn(40, reset_num_timesteps=False)
 
-    th.testing.assert_close(*captured_and_eager(monkeypatch, story), atol=1e-5 if device == "cpu" else 3e-4, rtol=0)
+    assert_captured_is_eager(monkeypatch, device, story)
+
+
+def test_a_copy_of_a_captured_model_trains_only_itself(device):
+    model = small_model(device=device).learn(40)
+    before = weights(model.policy)
+    twin = copy.deepcopy(model).learn(40, reset_num_timesteps=False)
+    assert th.equal(weights(model.policy), before) and not th.equal(weights(twin.policy), before)
+
+
+@pytest.mark.parametrize("where", ["extractor", "algorithm", "risk", "forward hook", "gradient hook"])
+def test_by_default_a_users_code_runs_in_every_update(device, where):
+    calls = []
+
+    def counting(base, method):
+        return type("Own", (base,), {method: lambda *args: calls.append(1) or getattr(base, method)(*args)})
+
+    settings = {
+        "extractor": {"policy_kwargs": {"features_extractor_class": counting(FlattenExtractor, "forward")}},
+        "algorithm": {"algorithm": counting(FQF, "_loss")},
+    }
+    model = small_model(device=device, **settings.get(where, {})).learn(40)
+    if where == "risk":
+        model.risk = counting(CVaR, "inverse")(0.5)
+    elif where == "forward hook":
+        model.quantile_net_target.head.register_forward_hook(lambda *_: calls.append(1))
+    elif where == "gradient hook":
+        model.quantile_net.head.output.weight.register_hook(lambda _: calls.append(1))
+    model.learn(40, reset_num_timesteps=False)
+    calls.clear()
+    model.train(10, 6)
+    assert len(calls) >= 10
+
+
+def test_by_default_only_the_main_thread_records(device):
+    with ThreadPoolExecutor() as threads:
+        model = threads.submit(small_model(device=device).learn, 40).result()
+    assert all(graph.runs_eagerly for graph in model._graphs)
 
 
 def test_one_recording_serves_a_schedule_and_the_saved_model_is_plain(monkeypatch, tmp_path):
@@ -144,9 +204,11 @@ class WaitingExtractor(FlattenExtractor):
 
 
 @pytest.mark.parametrize(
-    "policy_kwargs", [{"optimizer_class": th.optim.RMSprop}, {"features_extractor_class": WaitingExtractor}]
+    "policy_kwargs", [{"optimizer_class": th.optim.SGD}, {"features_extractor_class": WaitingExtractor}]
 )
 def test_what_cannot_be_captured_runs_eagerly(device, policy_kwargs):
+    policy_kwargs = policy_kwargs | {"noisy": True}
+    assert small_model(policy_kwargs=policy_kwargs, device=device).learn(40)._graphs[0].runs_eagerly
     model = small_model(policy_kwargs=policy_kwargs, device=device, cuda_graphs=True)
     with pytest.warns(UserWarning, match="Running without a CUDA graph"):
         before = weights(model.learn(40).quantile_net)

@@ -1,12 +1,15 @@
 """CUDA graphs: a function's kernels are recorded once and then launched together."""
 
+import gc
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import torch as th
 from torch.utils._pytree import tree_flatten, tree_map_only, tree_unflatten
+
+from sb3_fqf.acceleration.dependencies import Dependencies
 
 # Real calls that come before a recording, in which optimizers, cuDNN and caches set themselves up.
 _EAGER_CALLS = 3
@@ -30,8 +33,23 @@ class Cuda:
     def record(self, function: Callable[[], Any]) -> tuple[Callable[[], None], Any]:
         """Without running ``function``, return what runs it, and the tensors into which that puts its result."""
         graph = th.cuda.CUDAGraph()
-        with th.cuda.device(self.stream.device), th.cuda.graph(graph, stream=self.stream):
+        gc.collect()  # destroying an old graph would spoil the recording
+        recording = th.cuda.graph(graph, stream=self.stream, capture_error_mode="thread_local")
+        with th.cuda.stream(self.stream), recording, _refusing_to_wait():
             return graph.replay, function()
+
+
+@contextmanager
+def _refusing_to_wait() -> Iterator[None]:
+    """Raise before CUDA sees a wait. A recording that CUDA itself aborts leaves PyTorch's random numbers broken."""
+    usual = th.cuda.get_sync_debug_mode()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Synchronization debug mode")
+        th.cuda.set_sync_debug_mode("error")
+    try:
+        yield
+    finally:
+        th.cuda.set_sync_debug_mode(usual)
 
 
 def recorder_for(device: th.device) -> Cuda | None:
@@ -40,36 +58,35 @@ def recorder_for(device: th.device) -> Cuda | None:
 
 
 class Captured:
-    """Replays ``function`` as a graph, and records it anew whenever its inputs' shapes or the ``settings`` change.
+    """Replays ``function`` as a graph, and records it anew whenever its inputs' shapes or its dependencies change.
 
-    :param optimizers: those that ``function`` steps; they follow their learning rates without a new recording
+    :param insists: record code of any origin, and warn if that fails. Otherwise such code runs eagerly.
     """
 
-    def __init__(
-        self, function: Callable[..., Any], recorder: Cuda, optimizers: Iterable[th.optim.Optimizer] = ()
-    ) -> None:
-        self.function, self.recorder, self.optimizers = function, recorder, list(optimizers)
+    def __init__(self, function: Callable[..., Any], recorder: Cuda, insists: bool) -> None:
+        self.function, self.recorder, self.insists = function, recorder, insists
         self.runs_eagerly = False
         self._signature: Any = None
+        self._replay: Callable[[], None] | None = None
 
-    def __call__(self, settings: Any, *arguments: Any) -> Any:
-        """``function(*arguments)``. ``settings`` must hold each Python value that it reads and that can change."""
-        if self.runs_eagerly:
-            return self.function(*arguments)
+    def __call__(self, dependencies: Dependencies, *arguments: Any) -> Any:
+        """``function(*arguments)``."""
         leaves, layout = tree_flatten(arguments)
         kinds = [(leaf.shape, leaf.dtype) if isinstance(leaf, th.Tensor) else leaf for leaf in leaves]
-        signature = (settings, layout, kinds, [_describe(optimizer) for optimizer in self.optimizers])
-        if signature != self._signature:
-            self._signature, self._n_calls = signature, 0
+        if (signature := (dependencies.signature(), layout, kinds)) != self._signature:
+            self._signature, self._n_calls, self._replay = signature, 0, None
             # Keeping these alive keeps their ids, which the signature holds, from being used again.
-            self._states = [optimizer.state for optimizer in self.optimizers]
+            self._states = [optimizer.state for optimizer in dependencies.optimizers]
+            self.runs_eagerly = not (self.insists or dependencies.are_safe_to_record())
+        if self.runs_eagerly:
+            return self.function(*arguments)
         self._n_calls += 1
         if self._n_calls <= _EAGER_CALLS:
             with self.recorder.warming_up():
                 return self.function(*arguments)
-        if self._n_calls == _EAGER_CALLS + 1:
+        if self._replay is None:
             try:
-                self._record(leaves, layout)
+                self._replay = self._record(dependencies, leaves, layout)
             except RuntimeError as error:
                 warnings.warn(f"Running without a CUDA graph, because recording one failed: {error}", stacklevel=2)
                 self.runs_eagerly = True
@@ -82,23 +99,20 @@ class Captured:
         self._replay()
         return tree_map_only(th.Tensor, th.clone, self._outputs)
 
-    def _record(self, leaves: list[Any], layout: Any) -> None:
-        groups = [group for optimizer in self.optimizers for group in optimizer.param_groups]
-        if not all(group.get("fused") for group in groups):
-            raise RuntimeError("only a fused optimizer keeps its step count and learning rate on the device")
+    def _record(self, dependencies: Dependencies, leaves: list[Any], layout: Any) -> Callable[[], None]:
+        if not dependencies.can_step_on_device():
+            raise RuntimeError("it needs RMSprop or a fused optimizer")
+        for optimizer in dependencies.optimizers:
+            for weight, state in optimizer.state.items():
+                if "step" in state:
+                    state["step"] = state["step"].to(weight.device)
         self._inputs = tree_map_only(th.Tensor, th.clone, leaves)
-        self._rates = [(group, th.full((), float(group["lr"]), device=group["params"][0].device)) for group in groups]
+        self._rates = [
+            (group, th.full((), float(group["lr"]), device=group["params"][0].device)) for group in dependencies.groups
+        ]
         with _capturable(self._rates):
-            self._replay, self._outputs = self.recorder.record(
-                lambda: self.function(*tree_unflatten(self._inputs, layout))
-            )
-
-
-def _describe(optimizer: th.optim.Optimizer) -> Any:
-    """What a recording of ``optimizer.step`` depends on. Loading a state replaces ``state`` and all its tensors."""
-    options = [{key: group[key] for key in group.keys() - {"lr", "params"}} for group in optimizer.param_groups]
-    weights = [weight for group in optimizer.param_groups for weight in group["params"]]
-    return id(optimizer.state), options, [(weight.data_ptr(), weight.requires_grad) for weight in weights]
+            replay, self._outputs = self.recorder.record(lambda: self.function(*tree_unflatten(self._inputs, layout)))
+        return replay
 
 
 @contextmanager

@@ -13,7 +13,7 @@ SB3 = {
     "fqf": ("FQF", {}),
     "fqf-float32": ("FQF", {"precision": "float32"}),
     "fqf-compact": ("FQF", {"policy_kwargs": COMPACT}),
-    "fqf-graphs": ("FQF", {"cuda_graphs": True}),
+    "fqf-eager": ("FQF", {"cuda_graphs": False}),
     "iqn": ("IQN", {}),
     "c51": ("C51", {"v_min": -100, "v_max": 100}),
     "qrdqn": ("QRDQN", {}),

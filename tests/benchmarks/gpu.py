@@ -31,7 +31,7 @@ if __name__ == "__main__":
         sys.exit("PyTorch finds no CUDA device")
     status = subprocess.run([sys.executable, "-m", "pytest", "-m", "gpu", "-n", "4", "-q"], timeout=300).returncode
     print(th.cuda.get_device_name())
-    compare(["fqf", "fqf-graphs", "qrdqn"], GAME, n_envs=8, device="cuda", repeats=5, seconds=3)
-    for name in ("fqf", "fqf-graphs"):
+    compare(["fqf", "fqf-eager", "qrdqn"], GAME, n_envs=8, device="cuda", repeats=5, seconds=3)
+    for name in ("fqf", "fqf-eager"):
         print(f"{name}: {update_milliseconds(name):.2f} ms an update")
     sys.exit(status)
