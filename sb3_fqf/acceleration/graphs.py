@@ -70,7 +70,7 @@ class Captured:
         self._replay: Callable[[], None] | None = None
 
     def __call__(self, dependencies: Dependencies, *arguments: Any) -> Any:
-        """``function(*arguments)``."""
+        """``function(*arguments)``, which must return only tensors."""
         leaves, layout = tree_flatten(arguments)
         kinds = [(leaf.shape, leaf.dtype) if isinstance(leaf, th.Tensor) else leaf for leaf in leaves]
         if (signature := (dependencies.signature(), layout, kinds)) != self._signature:
@@ -97,7 +97,7 @@ class Captured:
         for group, rate in self._rates:
             rate.fill_(group["lr"])
         self._replay()
-        return tree_map_only(th.Tensor, th.clone, self._outputs)
+        return tree_unflatten([output.clone() for output in self._outputs], self._output_layout)
 
     def _record(self, dependencies: Dependencies, leaves: list[Any], layout: Any) -> Callable[[], None]:
         if not dependencies.can_step_on_device():
@@ -111,7 +111,8 @@ class Captured:
             (group, th.full((), float(group["lr"]), device=group["params"][0].device)) for group in dependencies.groups
         ]
         with _capturable(self._rates):
-            replay, self._outputs = self.recorder.record(lambda: self.function(*tree_unflatten(self._inputs, layout)))
+            replay, outputs = self.recorder.record(lambda: self.function(*tree_unflatten(self._inputs, layout)))
+        self._outputs, self._output_layout = tree_flatten(outputs)
         return replay
 
 

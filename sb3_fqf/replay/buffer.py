@@ -165,7 +165,9 @@ class CompactReplayBuffer(ReplayBuffer):
     def to_torch(self, array: np.ndarray, copy: bool = True) -> th.Tensor:
         if self.device.type == "cuda":
             # From pinned memory the upload waits its turn on the device, and the processor carries on.
-            return th.as_tensor(array).pin_memory().to(self.device, non_blocking=True)
+            pinned = th.empty_like(th.as_tensor(array), pin_memory=True)
+            pinned.numpy()[...] = array  # PyTorch's copy would wake threads that then compete with the environments
+            return pinned.to(self.device, non_blocking=True)
         return super().to_torch(array, copy)
 
     def _n_step_returns(

@@ -29,7 +29,8 @@ if __name__ == "__main__":
     argparse.ArgumentParser(description=__doc__).parse_args()
     if not th.cuda.is_available():
         sys.exit("PyTorch finds no CUDA device")
-    status = subprocess.run([sys.executable, "-m", "pytest", "-m", "gpu", "-n", "4", "-q"], timeout=300).returncode
+    tests = [sys.executable, "-m", "pytest", "-m", "gpu", "-n", "4", "-q", "-p", "no:benchmark"]
+    status = subprocess.run(tests, timeout=300).returncode
     print(th.cuda.get_device_name())
     compare(["fqf", "fqf-eager", "qrdqn"], GAME, n_envs=8, device="cuda", repeats=5, seconds=3)
     for name in ("fqf", "fqf-eager"):

@@ -1,21 +1,20 @@
-"""Train on Pong with Tianshou's settings, and print the score on whole games every 50,000 steps as CSV."""
+"""Train on Pong with Tianshou's settings, and print the score on whole games every 100,000 steps as CSV."""
 
 import argparse
 
-import torch as th
 from stable_baselines3.common.callbacks import BaseCallback, CheckpointCallback
 from stable_baselines3.common.evaluation import evaluate_policy
 
 from sb3_fqf import FQF
 from sb3_fqf.atari import make_atari_vec_env
 
-GAMES = 4
-REPORT_EVERY = 50_000
+GAMES = 10
+REPORT_EVERY = 100_000
 LOGGED = ("mean_q", "fraction_entropy", "fraction_max_prob", "crossed_quantiles")
 
 
 def pong(n_envs, seed, evaluation=False):
-    return make_atari_vec_env("PongNoFrameskip-v4", n_envs, seed, evaluation=evaluation, n_threads=th.get_num_threads())
+    return make_atari_vec_env("PongNoFrameskip-v4", n_envs, seed, evaluation=evaluation)
 
 
 class Report(BaseCallback):
@@ -34,11 +33,9 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", type=int, default=1_000_000)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--checkpoints", help="a folder for the model at each report")
     parser.add_argument("--scale-pixels", action="store_true", help="divide by 255, which Tianshou does not")
     args = parser.parse_args()
-    th.set_num_threads(args.threads)
     model = FQF(
         "CnnPolicy",
         pong(10, args.seed),
