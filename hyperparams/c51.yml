@@ -22,3 +22,29 @@ atari:
   policy: CnnPolicy
   n_timesteps: 10_000_000
   learning_rate: 0.00025
+
+# The -v1 ids have each game's own actions, and the -v0 ids all six.
+MinAtar/Breakout-v1: &minatar
+  policy: CnnPolicy
+  n_timesteps: 400_000
+  n_envs: 16
+  learning_rate: lin_0.002
+  buffer_size: 100_000
+  batch_size: 64
+  learning_starts: 5000
+  n_steps: 3
+  train_freq: 1
+  target_update_interval: 1000
+  exploration_fraction: 0.125
+  v_min: 0
+  v_max: 20
+  policy_kwargs: "dict(features_extractor_class=sb3_fqf.minatar.MinAtarExtractor, net_arch=[64], n_quantiles=32)"
+MinAtar/Asterix-v1: *minatar
+MinAtar/Freeway-v1: *minatar
+MinAtar/Seaquest-v1: *minatar
+MinAtar/SpaceInvaders-v1: *minatar
+MinAtar/Asterix-v0: *minatar
+MinAtar/Breakout-v0: *minatar
+MinAtar/Freeway-v0: *minatar
+MinAtar/Seaquest-v0: *minatar
+MinAtar/SpaceInvaders-v0: *minatar

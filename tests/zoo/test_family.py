@@ -18,7 +18,8 @@ PONG = "--env PongNoFrameskip-v4"
         ("fqf", f"{PONG} --conf-file fqf_compact.yml"),
         ("fqf", f"{PONG} --conf-file fqf_cpu.yml"),
         ("qrdqn", f"{PONG} --conf-file family.yml"),
-        ("iqn", "--env MinAtar/Breakout-v1 --conf-file family.yml"),
+        ("iqn", "--env MinAtar/Breakout-v1"),
+        ("c51", "--env MinAtar/Freeway-v0"),
     ],
 )
 def test_the_presets_train(run, tmp_path, algo, flags):
