@@ -1,6 +1,6 @@
 # For short runs on a CPU: sb3-fqf train --env PongNoFrameskip-v4 --conf-file fqf_cpu.yml -n 5e5
 
-atari:
+atari: &atari
   atari_vec_env: true
   policy: CnnPolicy
   n_timesteps: 1_000_000
@@ -17,3 +17,13 @@ atari:
   boundary_share: 0.25
   policy_kwargs: >-
     dict(features_extractor_class=sb3_fqf.extractors.ForegroundCNN, n_quantiles=8, net_arch=[128], dueling=True)
+
+# These settings do not learn Pong.
+BreakoutNoFrameskip-v4:
+  <<: *atari
+  n_envs: 25
+  learning_rate: lin_0.0004
+  n_steps: 3
+  munchausen: true
+  policy_kwargs: >-
+    dict(features_extractor_class=sb3_fqf.extractors.MotionCNN, n_quantiles=8, net_arch=[128], dueling=True)

@@ -15,6 +15,7 @@ from sb3_fqf.preprocessing import is_colour_stack
 
 _SMALLEST_SIDE = 36
 _FOREGROUND_GAIN = 8
+_MOTION_GAIN, _STILL_GAIN = 8, 2
 # A batch is drawn at random, so its first few images serve the mean as well as all of them.
 _BACKGROUND_SAMPLE = 8
 
@@ -73,15 +74,28 @@ class NatureConvolutions(ImageExtractor):
         super().__init__(observation_space, make_cnn, features_dim, normalized_image)
 
 
-class ForegroundCNN(ImageExtractor):
+class _BackgroundExtractor(ImageExtractor):
+    """Keeps the mean of the images that it trains on."""
+
+    background: th.Tensor
+    n_batches: th.Tensor
+
+    def _start_background(self, shape: tuple[int, ...]) -> None:
+        self.register_buffer("background", th.zeros(shape))
+        self.register_buffer("n_batches", th.zeros(()))
+
+    def _learn_background(self, images: th.Tensor) -> None:
+        if self.training and th.is_grad_enabled():
+            sample = images.detach()[:_BACKGROUND_SAMPLE].mean(dim=0)
+            self.background.lerp_(sample, 1 / self.n_batches.add_(1))
+
+
+class ForegroundCNN(_BackgroundExtractor):
     """A small network for a CPU: the two convolutions of Mnih et al. (2013, arXiv:1312.5602) and a dense layer.
 
     It sees each image less the mean of the images that it has trained on, amplified. Otherwise a small network spends
     most of a short run learning to tell a few moving pixels from a bright background.
     """
-
-    background: th.Tensor
-    n_batches: th.Tensor
 
     def __init__(
         self, observation_space: spaces.Space, features_dim: int | None = 256, normalized_image: bool = False
@@ -95,14 +109,41 @@ class ForegroundCNN(ImageExtractor):
             )
 
         super().__init__(observation_space, make_cnn, features_dim, normalized_image)
-        self.register_buffer("background", th.zeros(observation_space.shape or ()))
-        self.register_buffer("n_batches", th.zeros(()))
+        self._start_background(observation_space.shape or ())
 
     def forward(self, observations: th.Tensor) -> th.Tensor:
-        if self.training and th.is_grad_enabled():
-            sample = observations.detach()[:_BACKGROUND_SAMPLE].mean(dim=0)
-            self.background.lerp_(sample, 1 / self.n_batches.add_(1))
+        self._learn_background(observations)
         return super().forward(th.add(-_FOREGROUND_GAIN * self.background, observations, alpha=_FOREGROUND_GAIN))
+
+
+class MotionCNN(_BackgroundExtractor):
+    """A small network for stacked frames on a CPU: three convolutions and a dense layer, all layer-normalised.
+
+    It sees how each earlier frame differs from the newest and, more faintly, how the newest differs from the mean of
+    those that it has trained on. A ball then stands out even beside large things that change slowly, such as bricks.
+    """
+
+    def __init__(
+        self, observation_space: spaces.Space, features_dim: int | None = 256, normalized_image: bool = False
+    ) -> None:
+        def make_cnn(channels: int) -> nn.Sequential:
+            layers: list[nn.Module] = []
+            # The first kernels do not overlap, which takes a quarter of the work of DQN's.
+            for before, after, kernel_size, stride in ((channels, 16, 4, 4), (16, 32, 4, 2), (32, 32, 3, 1)):
+                layers += [nn.Conv2d(before, after, kernel_size, stride), nn.GroupNorm(1, after), nn.ReLU(inplace=True)]
+            return nn.Sequential(*layers)
+
+        super().__init__(observation_space, make_cnn, features_dim, normalized_image)
+        if isinstance(self.linear, nn.Sequential):
+            self.linear.insert(1, nn.LayerNorm(self.features_dim))
+        self._start_background((observation_space.shape or ())[1:])
+
+    def forward(self, observations: th.Tensor) -> th.Tensor:
+        newest = observations[:, -1]
+        self._learn_background(newest)
+        differences = (observations - newest.unsqueeze(1)).mul_(_MOTION_GAIN)
+        differences[:, -1] = _STILL_GAIN * (newest - self.background)
+        return super().forward(differences)
 
 
 class ImpalaCNN(ImageExtractor):
@@ -136,7 +177,7 @@ class ImpalaCNN(ImageExtractor):
 
 
 #: Those whose features come out of a ReLU. A subclass's might not.
-RECTIFIED_EXTRACTORS = (NatureConvolutions, ForegroundCNN, ImpalaCNN)
+RECTIFIED_EXTRACTORS = (NatureConvolutions, ForegroundCNN, MotionCNN, ImpalaCNN)
 
 
 class _Residual(nn.Module):

@@ -12,7 +12,7 @@ from stable_baselines3.common.utils import LinearSchedule
 
 from sb3_fqf import C51, FQF, IQN, predict_distribution
 from sb3_fqf.export import export_onnx
-from sb3_fqf.extractors import ForegroundCNN, ImpalaCNN
+from sb3_fqf.extractors import ForegroundCNN, ImpalaCNN, MotionCNN
 from sb3_fqf.return_range import ReturnRange
 from sb3_fqf.risk import CVaR
 from tests.chains import errors, train_on_chain
@@ -120,6 +120,7 @@ def test_another_algorithms_file_is_named(tmp_path, saver, loader):
     [
         (IQN, "MlpPolicy", HEADS),
         (FQF, "CnnPolicy", {"features_extractor_class": ForegroundCNN}),
+        (FQF, "CnnPolicy", {"features_extractor_class": MotionCNN}),
         (C51, "CnnPolicy", {"features_extractor_class": ImpalaCNN, "features_extractor_kwargs": {"width": 1}, **HEADS}),
     ],
 )

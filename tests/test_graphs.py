@@ -15,7 +15,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from sb3_fqf import C51, FQF, IQN
 from sb3_fqf.acceleration import graphs
 from sb3_fqf.captured import CapturedLearning
-from sb3_fqf.extractors import ForegroundCNN, ImpalaCNN
+from sb3_fqf.extractors import ForegroundCNN, ImpalaCNN, MotionCNN
 from sb3_fqf.learning import DistributionalLearning
 from sb3_fqf.risk import CPW, CVaR, Wang
 from tests.helpers import FAMILY, PAPER, POLICIES, MaskedEnv, RandomEnv, small_model, weights
@@ -85,6 +85,7 @@ def assert_captured_is_eager(monkeypatch, device, story):
         *[(FQF, policy, {}) for policy in POLICIES],
         (FQF, "CnnPolicy", {"precision": "bfloat16"}),
         (FQF, "CnnPolicy", {"policy_kwargs": {"features_extractor_class": ForegroundCNN}}),
+        (FQF, "CnnPolicy", {"policy_kwargs": {"features_extractor_class": MotionCNN}}),
         (FQF, "CnnPolicy", {"policy_kwargs": {"features_extractor_class": ImpalaCNN}}),
         (FQF, "MlpPolicy", {"risk": Wang(-0.75)}),
         (FQF, "MlpPolicy", {"risk": CPW(0.71), **OPTIONS}),

@@ -9,7 +9,7 @@ from torch import nn
 from torch.nn import functional as F
 
 from sb3_fqf import FQF
-from sb3_fqf.extractors import ForegroundCNN, ImpalaCNN
+from sb3_fqf.extractors import ForegroundCNN, ImpalaCNN, MotionCNN
 from sb3_fqf.networks import FractionProposal, QuantileFunction
 from sb3_fqf.preprocessing import Preprocessor
 from tests.helpers import IMAGE, RandomEnv, observations, small_model, weights
@@ -156,9 +156,31 @@ def test_foreground_cnn_sees_only_what_differs_from_the_mean_of_its_training_ima
     th.testing.assert_close(features, net.linear(maps.permute(0, 2, 3, 1).flatten(1)))
 
 
-def test_the_background_reaches_the_target_and_a_saved_model(tmp_path):
-    settings = {"features_extractor_class": ForegroundCNN}
-    model = small_model("CnnPolicy", None, settings, target_update_interval=1).learn(40)
+@pytest.mark.parametrize("colours", [(), (3,)])
+def test_motion_cnn_sees_a_moving_ball_four_times_as_strongly_as_a_still_brick(colours):
+    shape = (4, 36, 36, *colours)
+    net, seen = MotionCNN(spaces.Box(0, 255, shape, np.uint8)), []
+    net(th.full((2, *shape), 0.25))  # the background
+    frames, expected = th.full((1, *shape), 0.25), th.zeros(1, *shape)
+    frames[0, :, 9, 9] += 0.5  # the brick
+    expected[0, 3, 9, 9] = 1
+    for time in range(4):
+        frames[0, time, 0, time] += 0.5  # the ball
+        expected[0, time, 0, time] = 4
+    expected[0, :3, 0, 3], expected[0, 3, 0, 3] = -4, 1
+    original = frames.clone()
+
+    net.cnn.register_forward_pre_hook(lambda _, inputs: seen.extend(inputs))
+    assert net.eval()(frames).shape == (1, 256)
+    assert th.equal(seen[0], expected.movedim(-1, 2).flatten(1, 2) if colours else expected)
+    assert th.equal(frames, original)
+
+
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+@pytest.mark.parametrize("extractor", [ForegroundCNN, MotionCNN])
+def test_the_background_reaches_the_target_and_a_saved_model(tmp_path, extractor, precision):
+    settings = {"features_extractor_class": extractor}
+    model = small_model("CnnPolicy", None, settings, target_update_interval=1, precision=precision).learn(40)
     model.policy.update_target(tau=0.01)
     model.save(tmp_path / "model")
     background = model.quantile_net.features_extractor.background

@@ -10,7 +10,7 @@ from stable_baselines3.common import torch_layers
 from torch import nn
 
 from sb3_fqf import c51, checks, iqn, minatar, policies, risk
-from sb3_fqf.extractors import ForegroundCNN, ImpalaCNN, NatureConvolutions
+from sb3_fqf.extractors import ForegroundCNN, ImpalaCNN, MotionCNN, NatureConvolutions
 
 MAX_OBSERVATION_SIZE = 50_000_000
 
@@ -19,7 +19,7 @@ _KNOWN: tuple[Any, ...] = (
     *(policies.FQFPolicy, policies.CnnPolicy, policies.MultiInputPolicy, minatar.MinAtarPolicy),
     *iqn.IQN.policy_aliases.values(),
     *c51.C51.policy_aliases.values(),
-    *(NatureConvolutions, ForegroundCNN, ImpalaCNN, minatar.MinAtarExtractor),
+    *(NatureConvolutions, ForegroundCNN, MotionCNN, ImpalaCNN, minatar.MinAtarExtractor),
     *(torch_layers.FlattenExtractor, torch_layers.NatureCNN, torch_layers.CombinedExtractor),
     *(getattr(nn, name) for name in (*nn.modules.activation.__all__, "Identity")),
     *(value for value in vars(th.optim).values() if isinstance(value, type)),
