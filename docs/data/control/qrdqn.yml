@@ -20,10 +20,10 @@ Acrobot-v1:
   <<: *control
   n_timesteps: 100_000
   normalize: false
-  learning_rate: lin_0.0015
+  learning_rate: lin_0.0025
   gamma: 0.99
-  n_steps: 10
-  gradient_steps: 2
+  n_steps: 3
+  gradient_steps: 4
   exploration_fraction: 0.12
   exploration_final_eps: 0.02
 
