@@ -16,6 +16,7 @@ os.environ.update(
     HF_HOME=HUB_HOME.name,
     HF_TOKEN=HUB.token,
     HF_HUB_DISABLE_TELEMETRY="1",
+    HF_HUB_ETAG_TIMEOUT="60",  # a huge inherited one overflows in the HTTP client
     NO_PROXY=",".join(filter(None, ["127.0.0.1", os.environ.get("NO_PROXY")])),
     MPLBACKEND="agg",
     SDL_VIDEODRIVER="dummy",
