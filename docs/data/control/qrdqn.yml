@@ -26,6 +26,7 @@ Acrobot-v1:
   gradient_steps: 4
   exploration_fraction: 0.12
   exploration_final_eps: 0.02
+  policy_kwargs: "dict(n_quantiles=32, net_arch=[128, 128, 64])"
 
 MountainCar-v0:
   <<: *control
