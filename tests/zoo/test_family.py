@@ -18,6 +18,7 @@ PONG = "--env PongNoFrameskip-v4"
         ("fqf", f"{PONG} --conf-file fqf_compact.yml"),
         ("fqf", f"{PONG} --conf-file fqf_cpu.yml"),
         ("fqf", "--env BreakoutNoFrameskip-v4 --conf-file fqf_cpu.yml"),
+        ("fqf", f"{PONG} --conf-file fqf_motion.yml"),
         ("qrdqn", f"{PONG} --conf-file family.yml"),
         ("fqf", "--env MinAtar/Seaquest-v1 --conf-file fqf_munchausen.yml"),
         ("iqn", "--env MinAtar/Breakout-v1"),
