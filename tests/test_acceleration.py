@@ -101,7 +101,9 @@ def test_gradients_agree_with_float32_on_the_cpu(policy, device, precision):
     ],
 )
 @pytest.mark.parametrize("bias", [0, -100])
-def test_skipping_zero_features_changes_no_gradient(monkeypatch, policy, policy_kwargs, bias):
+@pytest.mark.parametrize("by_state", [False, True])
+def test_skipping_zero_features_changes_no_gradient(monkeypatch, policy, policy_kwargs, bias, by_state):
+    monkeypatch.setattr(modulation, "_gathering_pays", lambda *_: by_state)
     batch = small_model(policy, learning_starts=100).learn(40).replay_buffer.draw(6)
 
     def gradients(threshold):
@@ -132,6 +134,33 @@ def test_zero_features_cost_no_arithmetic_and_change_no_result(dtype):
         strict=True,
     ):
         assert (result - exact).norm() < (1e-4 if dtype == th.float32 else 0.06) * exact.norm()
+
+
+@pytest.mark.parametrize("noisy", [False, True])
+@pytest.mark.parametrize("has_shares", [False, True])
+def test_a_state_pays_only_for_its_own_live_features(monkeypatch, has_shares, noisy):
+    monkeypatch.setattr(th, "get_num_threads", lambda: 2)
+    th.manual_seed(0)
+    net = QuantileFunction(3136, 64, rectified=True, n_actions=6, hidden=512, activation_fn=th.nn.ReLU, noisy=noisy)
+    # The states go in pairs, each as wide as its wider one. One pair is empty, and the last state is alone.
+    n_live = th.tensor([300, 200, 0, 0, 0, 250, 100, 100, 280, 290, 150])
+    inputs = (th.rand(11, 3136).argsort() < n_live[:, None]) * 2 - 1 + th.rand(11, 3136)
+    taus, shares = th.rand(11, 32), th.rand(11, 32) if has_shares else None
+    leaves = [inputs.requires_grad_(), *net.parameters()]
+
+    def values_and_gradients():
+        values = net(inputs.relu(), taus, shares)
+        return values, *th.autograd.grad(values.square().sum(), leaves, materialize_grads=True)
+
+    with FlopCounterMode(display=False) as counter, th.no_grad():
+        without_gradients = net(inputs.relu(), taus, shares)
+    assert counter.get_total_flops() == 2 * 32 * ((2 * (300 + 250 + 100 + 290) + 150) * (64 + 512) + 11 * 512 * 6)
+    results = values_and_gradients()
+    assert th.equal(results[0], without_gradients)
+    assert all(map(th.equal, results, values_and_gradients()))
+    monkeypatch.setattr(modulation, "_FEWEST_ROWS", np.inf)
+    for result, exact in zip(results, values_and_gradients(), strict=True):
+        assert (result - exact).norm() <= 1e-4 * exact.norm()
 
 
 @pytest.mark.parametrize("policy", POLICIES)

@@ -15,6 +15,12 @@ _FEWEST_ROWS = 256
 _FEWEST_SPARSE_WEIGHTS = 100_000
 # oneDNN compiles code for each shape, so widths that depend on the data are rounded up to this.
 _WIDTH_STEP = 64
+# Gathering each state's own weights makes a product this much dearer, with the sizes and threads that follow.
+_GATHERING_COST = 2.5
+_FEWEST_GATHERED_WEIGHTS = 1_000_000
+_FEWEST_GATHERED_FRACTIONS = 32
+# A state for each thread. More states' weights would not stay in the cache.
+_STATES_AT_ONCE = 2
 
 
 def pays(taus: th.Tensor) -> bool:
@@ -41,13 +47,24 @@ def modulated_linear(
     :return: ``(batch, n, width)``
     """
     dtype = working_dtype(layer[0])
+    arguments = features, cosines, *embedding, *layer, shares, th.is_grad_enabled()
     with th.autocast("cpu", enabled=False):
-        return _ModulatedLinear.apply(
-            features, cosines, *embedding, *layer, rectified, shares, dtype, th.is_grad_enabled()
-        )
+        if rectified and dtype == th.float32 and _gathering_pays(features, cosines.shape[1], layer[0]):
+            return _ByState.apply(*arguments)
+        return _ByBatch.apply(*arguments, rectified, dtype)
 
 
-class _ModulatedLinear(th.autograd.Function):
+def _gathering_pays(features: th.Tensor, n_fractions: int, weight: th.Tensor) -> bool:
+    """Whether each state has far fewer live features than its batch, as it does after some training."""
+    return (
+        weight.numel() >= _FEWEST_GATHERED_WEIGHTS
+        and n_fractions >= _FEWEST_GATHERED_FRACTIONS
+        and th.get_num_threads() <= _STATES_AT_ONCE
+        and bool(_GATHERING_COST * features.count_nonzero() < len(features) * features.any(dim=0).sum())
+    )
+
+
+class _ByBatch(th.autograd.Function):
     """Leaves out the features that are zero throughout the batch, and the units that no gradient reaches."""
 
     @staticmethod
@@ -59,18 +76,16 @@ class _ModulatedLinear(th.autograd.Function):
         basis_bias: th.Tensor,
         weight: th.Tensor,
         bias: th.Tensor,
-        rectified: bool,
         shares: th.Tensor | None,
-        dtype: th.dtype,
         has_backward: bool,
+        rectified: bool,
+        dtype: th.dtype,
     ) -> th.Tensor:
         shape, ctx.n_features = cosines.shape[:2], features.shape[1]
         ctx.is_large = weight.numel() >= _FEWEST_SPARSE_WEIGHTS
         ctx.live = live = _live_columns(features) if rectified and ctx.is_large else None
         psi, weight = _take(features, 1, live).to(dtype).unsqueeze(1), _take(weight, 1, live).to(dtype)
-        cosines = cosines.flatten(0, 1).to(dtype)
-        basis = basis.clone()
-        basis[:, 0] += basis_bias  # cos 0 is 1, so the product adds the bias
+        cosines, basis = cosines.flatten(0, 1).to(dtype), _with_bias(basis, basis_bias)
         phi = _linear(cosines, _take(basis, 0, live).to(dtype)).relu_().unflatten(0, shape)
         modulated = (phi * psi if has_backward else phi.mul_(psi)).flatten(0, 1)
         ctx.save_for_backward(psi, cosines, weight, phi, modulated, shares)
@@ -87,11 +102,70 @@ class _ModulatedLinear(th.autograd.Function):
         d_weight = _put(_put(transposed @ modulated, 0, units, n_units), 1, live, n_features)
 
         d_modulated = _linear(gradient if units is None else transposed.T.contiguous(), weight.T).view_as(phi)
-        terms = d_modulated * phi
-        d_psi = terms.sum(dim=1) if shares is None else (shares.to(phi.dtype).unsqueeze(1) @ terms).squeeze(1)
-        d_phi = th.ops.aten.threshold_backward(d_modulated.mul_(psi), phi, 0, grad_input=d_modulated).flatten(0, 1)
-        d_basis = _put((cosines.T @ d_phi).T, 0, live, n_features)
+        d_psi, d_phi = _factor_gradients(d_modulated, psi, phi, shares)
+        d_basis = _put((cosines.T @ d_phi.flatten(0, 1)).T, 0, live, n_features)
         return _put(d_psi, 1, live, n_features), None, d_basis, d_basis[:, 0].clone(), d_weight, d_bias, *[None] * 4
+
+
+class _ByState(th.autograd.Function):
+    """Multiplies each state by the weights of its own live features."""
+
+    @staticmethod
+    def forward(
+        ctx: Any,
+        features: th.Tensor,
+        cosines: th.Tensor,
+        basis: th.Tensor,
+        basis_bias: th.Tensor,
+        weight: th.Tensor,
+        bias: th.Tensor,
+        shares: th.Tensor | None,
+        has_backward: bool,
+    ) -> th.Tensor:
+        live_first, n_live = (features == 0).argsort(dim=1, stable=True), features.count_nonzero(dim=1).tolist()
+        basis = _with_bias(basis, basis_bias)
+        weight = weight.T.contiguous()  # rows are far quicker to gather than columns
+        output, ctx.parts = features.new_empty(*cosines.shape[:2], len(bias)), []
+        for start in range(0, len(features), _STATES_AT_ONCE):
+            states = slice(start, start + _STATES_AT_ONCE)
+            live = live_first[states, : max(n_live[states])]
+            psi = features[states].gather(1, live).unsqueeze(1)
+            phi = (cosines[states] @ F.embedding(live, basis).mT).relu_()
+            th.bmm(phi * psi, F.embedding(live, weight), out=output[states])
+            if has_backward:
+                ctx.parts.append((states, live, psi, phi))
+        ctx.save_for_backward(features, cosines, basis, weight, shares)
+        return output.add_(bias)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, gradient: th.Tensor) -> tuple[th.Tensor | None, ...]:
+        features, cosines, basis, weight, shares = ctx.saved_tensors
+        d_features, d_basis, d_weight = th.zeros_like(features), th.zeros_like(basis), th.zeros_like(weight)
+        for states, live, psi, phi in ctx.parts:
+            d_modulated = gradient[states] @ F.embedding(live, weight).mT
+            d_weight.index_add_(0, live.flatten(), ((phi * psi).mT @ gradient[states]).flatten(0, 1))
+            d_psi, d_phi = _factor_gradients(d_modulated, psi, phi, None if shares is None else shares[states])
+            d_features[states].scatter_(1, live, d_psi)
+            d_basis.index_add_(0, live.flatten(), (d_phi.mT @ cosines[states]).flatten(0, 1))
+        d_weight, d_bias = d_weight.T.contiguous(), gradient.sum(dim=(0, 1))
+        return d_features, None, d_basis, d_basis[:, 0].clone(), d_weight, d_bias, None, None
+
+
+def _with_bias(basis: th.Tensor, bias: th.Tensor) -> th.Tensor:
+    """cos 0 is 1, so a product with these weights adds the bias."""
+    basis = basis.clone()
+    basis[:, 0] += bias
+    return basis
+
+
+def _factor_gradients(
+    d_modulated: th.Tensor, psi: th.Tensor, phi: th.Tensor, shares: th.Tensor | None
+) -> tuple[th.Tensor, th.Tensor]:
+    """From the gradient of ψ ⊙ φ, which it overwrites, to those of ψ and of φ before its ReLU."""
+    terms = d_modulated * phi
+    d_psi = terms.sum(dim=1) if shares is None else (shares.to(phi.dtype).unsqueeze(1) @ terms).squeeze(1)
+    return d_psi, th.ops.aten.threshold_backward(d_modulated.mul_(psi), phi, 0, grad_input=d_modulated)
 
 
 def _linear(rows: th.Tensor, weight: th.Tensor, bias: th.Tensor | None = None) -> th.Tensor:

@@ -50,6 +50,15 @@ def sb3_model(name, env_id, n_envs=1, **overrides):
     return algorithm(**settings | kwargs | overrides).learn(WARM_UP)
 
 
+def trained_fqf(path, env_id, n_envs, device):
+    from sb3_fqf import FQF
+
+    saved = FQF.load(path, device=device)
+    model = sb3_model("fqf", env_id, n_envs, device=device, policy_kwargs=saved.policy_kwargs)
+    model.set_parameters(saved.get_parameters())
+    return model
+
+
 def sb3_trainer(model):
     def train(steps):
         before = model.num_timesteps
@@ -110,6 +119,8 @@ if __name__ == "__main__":
     name, env_id, n_envs, device = sys.argv[1:]
     if name in TIANSHOU:
         train = tianshou_trainer(name, env_id, int(n_envs), device)
+    elif name.endswith(".zip"):
+        train = sb3_trainer(trained_fqf(name, env_id, int(n_envs), device))
     else:
         train = sb3_trainer(sb3_model(name, env_id, int(n_envs), device=device))
     latest = speed(train, 16)

@@ -56,6 +56,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--env", default="PongNoFrameskip-v4")
     parser.add_argument("--contenders", nargs="+", choices=[*contenders.SB3, *contenders.TIANSHOU], default=ATARI)
+    parser.add_argument("--trained", nargs="+", default=[], metavar="ZIP", help="saved FQF models, as more contenders")
     parser.add_argument("--n-envs", type=int, nargs="+", default=[1, 8], choices=[1, 2, 4, 8, 16, 32, 64])
     parser.add_argument("--seconds", type=float, default=2, help="of a turn")
     parser.add_argument("--repeats", type=int, default=5)
@@ -64,4 +65,4 @@ if __name__ == "__main__":
     args = parser.parse_args()
     python = tianshou_python(args.tianshou_venv) if set(args.contenders) & set(contenders.TIANSHOU) else None
     for n_envs in args.n_envs:
-        compare(args.contenders, args.env, n_envs, args.device, args.repeats, args.seconds, python)
+        compare(args.trained + args.contenders, args.env, n_envs, args.device, args.repeats, args.seconds, python)
