@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from sb3_fqf.policies import MultiInputPolicy as MultiInputPolicy
     from sb3_fqf.replay import CompactReplayBuffer as CompactReplayBuffer
 
-__version__ = "0.6.0"
+__version__ = "0.6.1"
 
 # Each name is imported on first use, so that `sb3-fqf --help` does not wait for PyTorch.
 _MODULES = {

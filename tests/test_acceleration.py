@@ -140,6 +140,7 @@ def test_zero_features_cost_no_arithmetic_and_change_no_result(dtype):
 @pytest.mark.parametrize("has_shares", [False, True])
 def test_a_state_pays_only_for_its_own_live_features(monkeypatch, has_shares, noisy):
     monkeypatch.setattr(th, "get_num_threads", lambda: 2)
+    monkeypatch.setattr(th.backends.cpu, "get_cpu_capability", lambda: "AVX2")
     th.manual_seed(0)
     net = QuantileFunction(3136, 64, rectified=True, n_actions=6, hidden=512, activation_fn=th.nn.ReLU, noisy=noisy)
     # The states go in pairs, each as wide as its wider one. One pair is empty, and the last state is alone.

@@ -15,7 +15,7 @@ _FEWEST_ROWS = 256
 _FEWEST_SPARSE_WEIGHTS = 100_000
 # oneDNN compiles code for each shape, so widths that depend on the data are rounded up to this.
 _WIDTH_STEP = 64
-# Gathering each state's own weights makes a product this much dearer, with the sizes and threads that follow.
+# Gathering each state's own weights makes a product this much dearer, within the limits of `_gathering_pays`.
 _GATHERING_COST = 2.5
 _FEWEST_GATHERED_WEIGHTS = 1_000_000
 _FEWEST_GATHERED_FRACTIONS = 32
@@ -60,6 +60,7 @@ def _gathering_pays(features: th.Tensor, n_fractions: int, weight: th.Tensor) ->
         weight.numel() >= _FEWEST_GATHERED_WEIGHTS
         and n_fractions >= _FEWEST_GATHERED_FRACTIONS
         and th.get_num_threads() <= _STATES_AT_ONCE
+        and th.backends.cpu.get_cpu_capability() == "AVX2"  # with AVX-512 the whole product is quicker
         and bool(_GATHERING_COST * features.count_nonzero() < len(features) * features.any(dim=0).sum())
     )
 
